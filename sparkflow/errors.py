@@ -1,0 +1,88 @@
+"""Every error and warning that sparkflow raises."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+
+
+class SparkflowError(Exception):
+    """The base of every error that sparkflow raises."""
+
+
+class SparkflowWarning(UserWarning):
+    """A result may not be the one you meant, such as a value read before its `reduce`."""
+
+
+class NotInitializedError(SparkflowError, LookupError):
+    """No resource has this name, or the handle's resource was freed."""
+
+
+class StateLostError(SparkflowError):
+    """An executor-scope copy is gone, and cannot be computed again."""
+
+
+class FunctionError(SparkflowError):
+    """Your function raised. The message starts with that exception and its line.
+
+    The error is also an instance of the exception's nearest built-in class, so
+    `except ZeroDivisionError` works as it would without Spark.
+    """
+
+
+class BadTypeError(SparkflowError, TypeError):
+    """An argument is of the wrong kind."""
+
+
+class BadValueError(SparkflowError, ValueError):
+    """An argument is of the right kind, but cannot be used."""
+
+
+class CastError(BadTypeError, BadValueError):
+    """A value does not fit the type that has to hold it."""
+
+
+class RangeError(CastError, OverflowError):
+    """A number, or a sum, is outside the range of its type."""
+
+
+class BadIndexError(BadValueError, IndexError):
+    """An index is outside a variable."""
+
+
+class WriteError(BadTypeError, BadValueError):
+    """A write is not allowed here, or not under this merge rule."""
+
+
+class LimitError(BadValueError):
+    """Input is past a limit stated in docs/limits.md."""
+
+
+class IncompleteError(SparkflowError):
+    """`reduce` cannot count every row once."""
+
+
+class CacheError(SparkflowError):
+    """A file of the session cache is damaged, or cannot be written."""
+
+
+@functools.cache
+def function_error(builtin: str) -> type[FunctionError]:
+    """The `FunctionError` that is also the built-in exception of this name."""
+    base = getattr(builtins, builtin, None)
+    # The others cannot be built from a message alone, or would end a generator silently.
+    unfit = (UnicodeError, StopIteration, StopAsyncIteration, SyntaxError)
+    if not (isinstance(base, type) and issubclass(base, Exception)) or base is Exception:
+        return FunctionError
+    if issubclass(base, unfit) or builtin == "ExceptionGroup":
+        return function_error("ValueError") if issubclass(base, ValueError) else FunctionError
+    members = {
+        "__module__": __name__,
+        "__str__": Exception.__str__,  # KeyError would quote the message
+        "__reduce__": lambda error: (_rebuild, (builtin, error.args)),
+    }
+    return type(f"FunctionError[{builtin}]", (FunctionError, base), members)
+
+
+def _rebuild(builtin: str, args: tuple[object, ...]) -> FunctionError:
+    return function_error(builtin)(*args)
