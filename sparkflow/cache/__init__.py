@@ -1,0 +1,1 @@
+"""The session cache: an executor's files, which all its Python workers map."""

@@ -1,0 +1,109 @@
+"""The cache folder of one executor, and locks on files in it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sparkflow.cache.leases import Expiry
+from sparkflow.errors import CacheError
+
+FOLDER = "sparkflow"
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    """How much disk the cache may use. docs/limits.md names the Spark setting for each."""
+
+    fold_bytes: int = 2**30
+    partial_bytes: int = 64 * 2**30
+    shared_bytes: int = 16 * 2**30
+    plain_text: bool = True
+
+
+class Folder:
+    """One driver's part of one executor's cache: a subfolder per lease.
+
+    On Spark it lies in the block manager's first folder, which is private to the executor and
+    the same for all its Python workers. That folder's path is the executor's identity too.
+    """
+
+    def __init__(self, local_dir: str, driver: str, settings: CacheSettings) -> None:
+        self.executor = hashlib.sha256(os.fsencode(local_dir)).hexdigest()[:12]
+        self.settings = settings
+        self.top = Path(local_dir, FOLDER)
+        self._root = self.top / driver
+
+    @classmethod
+    def of_worker(cls, driver: str, settings: CacheSettings) -> Folder:
+        """The folder of the executor that started this Python worker."""
+        return cls(os.environ["SPARK_LOCAL_DIRS"].split(",")[0], driver, settings)
+
+    def path(self, lease: int | str) -> Path:
+        """A lease's folder, which may not exist."""
+        return self._root / str(lease)
+
+    def make(self, lease: int | str) -> Path:
+        """A lease's folder, made if need be."""
+        for folder in (self.top, self._root, self.path(lease)):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        return self.path(lease)
+
+    def require_plain_text(self, what: str) -> None:
+        """Refuse to write where Spark encrypts its own local files."""
+        if not self.settings.plain_text:
+            raise CacheError(
+                f"{what} needs unencrypted files on the executors' local disks, but "
+                "spark.io.encryption.enabled is set; to allow them, set "
+                "spark.sparkflow.cache.allowPlainText=true"
+            )
+
+    def claim(self, lease: int) -> bool:
+        """True for only the first task on this executor that asks under this lease."""
+        try:
+            (self.make(lease) / "claimed").touch(exist_ok=False)
+        except OSError:  # claimed already, or the disk is full and the caller has to do without
+            return False
+        return True
+
+    def sweep(self, expiry: Expiry) -> None:
+        """Delete the folders whose lease has ended."""
+        for entry in entries(self._root):
+            if entry.name.isdigit() and expiry.covers(int(entry.name)):
+                shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What a folder holds; nothing if it is gone."""
+    try:
+        with os.scandir(folder) as found:
+            return list(found)
+    except FileNotFoundError:
+        return []
+
+
+def size_of(entry: os.DirEntry[str]) -> int:
+    """The bytes in a file or under a folder; none for what another worker just deleted."""
+    if entry.is_dir():
+        return sum(map(size_of, entries(Path(entry.path))))
+    try:
+        return entry.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+@contextlib.contextmanager
+def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
+    """Hold a lock that the kernel frees if this process dies. Never hold it across a yield."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

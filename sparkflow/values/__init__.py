@@ -1,0 +1,1 @@
+"""Plain data: arrays, hash indexes and merge rules. Nothing here knows of Spark."""

@@ -1,0 +1,174 @@
+"""An open-addressing index from 64-bit tags to entry numbers, probed a batch at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sparkflow.errors import LimitError
+from sparkflow.values.casting import Array
+from sparkflow.values.store import Store
+
+MAX_ENTRIES = 2**31 - 2
+WORD = 2**64 - 1
+_FIRST, _SECOND = 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53  # MurmurHash3's finaliser constants
+_CHUNK = 2**15  # a chunk's temporaries stay in the processor's cache
+_FEW = 12  # below this, a round of NumPy calls costs more than probing one by one
+
+
+def mix(words: Array) -> Array:
+    """Scramble uint64 words, one to one and the same in every process."""
+    mixed = words * np.uint64(_FIRST)
+    mixed ^= mixed >> np.uint64(32)
+    mixed *= np.uint64(_SECOND)
+    return mixed
+
+
+def mix_one(word: int) -> int:
+    """`mix` for one Python integer."""
+    mixed = word * _FIRST & WORD
+    return (mixed ^ mixed >> 32) * _SECOND & WORD
+
+
+class TagIndex:
+    """Numbers distinct tags 1, 2, 3, ... as they arrive. 0 stands for an absent tag.
+
+    `slots` is a power of two long, at most half full, and probed in steps of 1, 2, 3, ...
+    Nothing is ever removed, so there are no tombstones: a table marks a row as absent, and
+    builds a new index when such rows outnumber the others.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        if "slots" not in store.arrays:
+            store.allocate("slots", (8,), np.int32)
+            store.allocate("tags", (1,), np.uint64)
+            store.allocate("entries", (1,), np.int64)
+
+    def __len__(self) -> int:
+        return int(self.store.arrays["entries"].item(0))
+
+    def find(self, tags: Array) -> Array:
+        """The entry of each tag."""
+        if len(tags) <= _FEW:
+            return np.array([self.find_one(tag) for tag in tags.tolist()], np.intp)
+        found = np.empty(len(tags), np.intp)
+        for start in range(0, len(tags), 32 * _CHUNK):
+            part = slice(start, start + 32 * _CHUNK)
+            self._find(tags[part], found[part])
+        return found
+
+    def _find(self, tags: Array, found: Array) -> None:
+        slots, stored = self.store.arrays["slots"], self.store.arrays["tags"]
+        waiting, places = [], []
+        for start in range(0, len(tags), _CHUNK):
+            chunk, entries = tags[start : start + _CHUNK], found[start : start + _CHUNK]
+            place = self._home(chunk)
+            entries[:] = slots.take(place, mode="wrap")
+            other = stored.take(entries, mode="wrap") != chunk
+            other &= entries != 0
+            rows = other.nonzero()[0]
+            waiting.append(rows + start)
+            places.append(place.take(rows))
+        rows, place, step = np.concatenate(waiting), np.concatenate(places), 0
+        wanted = tags.take(rows)
+        while len(rows) > _FEW:
+            step += 1
+            place += step
+            place &= len(slots) - 1
+            entries = slots.take(place, mode="wrap").astype(np.intp)
+            found[rows] = entries
+            left = ((stored.take(entries, mode="wrap") != wanted) & (entries != 0)).nonzero()[0]
+            rows, place, wanted = rows.take(left), place.take(left), wanted.take(left)
+        found[rows] = [self.find_one(tag) for tag in wanted.tolist()]
+
+    def find_one(self, tag: int) -> int:
+        """The entry of one tag."""
+        return self._probe(tag)[0]
+
+    def _probe(self, tag: int) -> tuple[int, int]:
+        slots, stored = self.store.arrays["slots"], self.store.arrays["tags"]
+        mask = len(slots) - 1
+        place, step = mix_one(tag) >> 64 - mask.bit_length(), 0
+        while (entry := slots.item(place)) and stored.item(entry) != tag:
+            step += 1
+            place = place + step & mask
+        return entry, place
+
+    def add(self, tags: Array) -> tuple[Array, Array]:
+        """The entry of each tag, added if absent, and for each new entry a row that has it."""
+        if len(tags) <= _FEW:
+            return self._add_few(tags)
+        entries = self.find(tags) if len(self) else np.zeros(len(tags), np.intp)
+        missing = np.flatnonzero(entries == 0)
+        sources = []
+        start, span = 0, 4 * _CHUNK
+        while start < len(missing):
+            # Room is made before repeats are known, so a batch of few distinct tags goes in
+            # pieces. One with hardly any repeats goes whole, to spare the rebuilds.
+            rows = missing[start : start + span]
+            entries[rows], new = self._claim(tags.take(rows))
+            sources.append(rows.take(new))
+            start += span
+            span = len(missing) if len(new) > 0.99 * len(rows) else max(span, len(self))
+        return entries, np.concatenate(sources) if sources else missing
+
+    def _add_few(self, tags: Array) -> tuple[Array, Array]:
+        count = len(self)
+        self._reserve(count + len(tags))
+        arrays = self.store.arrays
+        entries, sources = [], []
+        for row, tag in enumerate(tags.tolist()):
+            entry, place = self._probe(tag)
+            if not entry:
+                entry = count = count + 1
+                arrays["tags"][entry] = tag
+                arrays["slots"][place] = entry
+                sources.append(row)
+            entries.append(entry)
+        arrays["entries"][0] = count
+        return np.array(entries, np.intp), np.array(sources, np.intp)
+
+    def _claim(self, tags: Array) -> tuple[Array, Array]:
+        """Give every row an entry, let equal tags race for one slot, and keep the winners."""
+        first = len(self) + 1
+        self._reserve(first - 1 + len(tags))
+        slots, stored = self.store.arrays["slots"], self.store.arrays["tags"]
+        stored[first : first + len(tags)] = tags
+        own = np.arange(first, first + len(tags))
+        place = self._settle(tags, own)
+        entries = slots.take(place).astype(np.intp)
+        winners = np.flatnonzero(entries == own)
+        if len(winners) < len(tags):
+            slots[place.take(winners)] = own[: len(winners)]
+            stored[first : first + len(winners)] = tags.take(winners)
+            entries = slots.take(place).astype(np.intp)
+        self.store.arrays["entries"][0] += len(winners)
+        return entries, winners
+
+    def _settle(self, tags: Array, entries: Array) -> Array:
+        """Put each entry in a free slot unless its tag has one. Gives each tag's slot."""
+        slots, stored = self.store.arrays["slots"], self.store.arrays["tags"]
+        settled = self._home(tags)
+        rows, place, step = np.arange(len(tags)), settled, 0
+        while len(rows):
+            free = np.flatnonzero(slots.take(place) == 0)[::-1]  # the earliest row writes last
+            slots[place.take(free)] = entries.take(free)
+            left = np.flatnonzero(stored.take(slots.take(place)) != tags)
+            step += 1
+            rows, tags, entries = rows.take(left), tags.take(left), entries.take(left)
+            place = (place.take(left) + step) & (len(slots) - 1)
+            settled[rows] = place
+        return settled
+
+    def _reserve(self, count: int) -> None:
+        if count > MAX_ENTRIES:
+            raise LimitError(f"a table holds at most {MAX_ENTRIES:,} keys")
+        stored = self.store.reserve("tags", count + 1)
+        if 2 * count > len(self.store.arrays["slots"]):
+            self.store.allocate("slots", (1 << (2 * count - 1).bit_length(),), np.int32)
+            self._settle(stored[1 : len(self) + 1], np.arange(1, len(self) + 1))
+
+    def _home(self, tags: Array) -> Array:
+        mixed = mix(tags)
+        mixed >>= np.uint64(65 - len(self.store.arrays["slots"]).bit_length())
+        return mixed.view(np.int64)

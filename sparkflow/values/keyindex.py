@@ -1,0 +1,115 @@
+"""Keys of any type, numbered by a `TagIndex`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from sparkflow.values import strings
+from sparkflow.values.casting import Array
+from sparkflow.values.index import WORD, TagIndex
+from sparkflow.values.keys import Column, Keys, KeyType, take
+from sparkflow.values.store import Store
+
+_HASHED = np.uint64(strings.HASHED)
+
+
+class KeyIndex:
+    """Gives each distinct key an entry number from 1; 0 stands for an absent key.
+
+    A hashed tag is checked against the stored key. Where two keys share one, the later key
+    takes the next tag that is free, so a collision costs time and never gives a wrong answer.
+    """
+
+    def __init__(self, key_type: KeyType, store: Store) -> None:
+        self._parts, self._store = key_type.parts, store
+        self._tags = TagIndex(store)
+        self._tag_is_key = len(self._parts) == 1 and isinstance(self._parts[0], np.dtype)
+        self._pools: dict[int, strings.Pool] = {}
+        for place, part in enumerate(self._parts):
+            if isinstance(part, type):
+                self._pools[place] = strings.Pool(store, f"key{place}", part)
+            elif not self._tag_is_key and f"key{place}" not in store.arrays:
+                store.allocate(f"key{place}", (1,), part)
+
+    def __len__(self) -> int:
+        return len(self._tags)
+
+    def find(self, keys: Keys) -> Array:
+        """The entry of each key."""
+        entries = self._resolve(keys, keys.tags(), adding=False)
+        if keys.nulls is not None:
+            entries[keys.nulls] = 0
+        return entries
+
+    def add(self, keys: Keys) -> Array:
+        """The entry of each key, added if absent."""
+        return self._resolve(keys, keys.tags(), adding=True)
+
+    def find_one(self, key: int | bytes) -> int:
+        """The entry of one integer, or of one string given as bytes."""
+        if isinstance(key, int):
+            return self._tags.find_one(key & WORD)
+        tag = strings.tag_one(key)
+        while (entry := self._tags.find_one(tag)) and self._pools[0].item(entry) != key:
+            tag = tag + 1 & WORD | strings.HASHED
+        return entry
+
+    def _resolve(self, keys: Keys, tags: Array, *, adding: bool) -> Array:
+        entries = self._probe(keys, tags, adding)
+        if self._tag_is_key:
+            return entries
+        rows = np.flatnonzero((tags >= _HASHED) & (entries != 0))
+        while len(rows):
+            asked = keys if len(rows) == len(keys) else keys.take(rows)
+            rows = rows[~self._same(asked, entries.take(rows))]
+            if len(rows):
+                tags[rows] = (tags[rows] + np.uint64(1)) | _HASHED
+                entries[rows] = self._probe(keys.take(rows), tags[rows], adding)
+                rows = rows[entries[rows] != 0]
+        return entries
+
+    def _probe(self, keys: Keys, tags: Array, adding: bool) -> Array:
+        if not adding:
+            return self._tags.find(tags)
+        first = len(self) + 1
+        entries, sources = self._tags.add(tags)
+        if len(sources) and not self._tag_is_key:
+            for place, column in enumerate(keys.take(sources).columns):
+                if place in self._pools:
+                    self._pools[place].append(column)
+                else:
+                    end = first + len(column)
+                    self._store.reserve(f"key{place}", end)[first:end] = column
+        return entries
+
+    def _same(self, keys: Keys, entries: Array) -> Array:
+        same = np.ones(len(entries), bool)
+        for asked, stored in zip(keys.columns, self.columns(entries), strict=True):
+            if isinstance(asked, np.ndarray):
+                same &= asked == stored
+            else:
+                same &= pc.equal(asked, stored).to_numpy(zero_copy_only=False)
+        return same
+
+    def columns(self, entries: Array) -> list[Column]:
+        """The keys of some entries."""
+        arrays = self._store.arrays
+        if self._tag_is_key:
+            part: Any = self._parts[0]
+            return [arrays["tags"].take(entries).view(np.int64).astype(part, copy=False)]
+        return [
+            take(self._pools[p].view() if p in self._pools else arrays[f"key{p}"], entries)
+            for p in range(len(self._parts))
+        ]
+
+    def used(self) -> dict[str, Array]:
+        """The arrays that have spare room, without it."""
+        arrays = self._store.arrays
+        names = ["tags", *(f"key{place}" for place in range(len(self._parts)))]
+        used = {name: arrays[name][: len(self) + 1] for name in names if name in arrays}
+        for pool in self._pools.values():
+            used.update(pool.used())
+        return used
