@@ -1,0 +1,189 @@
+"""What verbs need of an engine, and the bookkeeping that all engines share."""
+
+from __future__ import annotations
+
+import collections
+import threading
+import uuid
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sparkflow.cache.folder import CacheSettings
+from sparkflow.cache.leases import Leases
+from sparkflow.context import Parcel
+from sparkflow.engines.outpost import Outpost
+from sparkflow.phase.pieces import Haul
+from sparkflow.phase.receipts import Book, Receipt
+from sparkflow.phase.replica import Bound, Place
+from sparkflow.phase.task import Job, MapTask
+from sparkflow.resources.home import Home
+
+Records = Iterator[tuple[int, bytes]]  # (shard, payload) pairs
+Body = Callable[[Iterable[Any], Place], Iterator[Any]]
+Errand = Callable[[Place], Records]
+
+_ABANDONED = 1024  # phases whose frames are gone, remembered only to warn of their writes
+
+
+@dataclass(frozen=True)
+class Output:
+    """A column of a mapped frame: the input's at `position`, or else a new `field`."""
+
+    position: int | None = None
+    field: Any = None
+
+
+class Pinned(ABC):
+    """A phase's input, fixed to one set of partitions."""
+
+    count: int
+
+    @abstractmethod
+    def run(self, task: MapTask, job: Job, layouts: Parcel, properties: dict[str, str]) -> Haul:
+        """Run a job's partitions, and bring back what they yield."""
+
+    def doubt(self, stage: int, *, own: bool) -> str | None:
+        """Why a stage's receipts may not describe one consistent run. `own` ones just ran."""
+        return None
+
+
+class Frame(ABC):
+    """A user's DataFrame, pandas frame or Arrow table. Columns go by position."""
+
+    engine: Engine
+    source: Any
+    names: list[str]
+    lazy = True
+    streaming = False
+    case_sensitive = True
+
+    @abstractmethod
+    def field(self, position: int) -> Any:
+        """The Arrow field of a column."""
+
+    @abstractmethod
+    def head(self, rows: int) -> Frame:
+        """The first rows, in one partition."""
+
+    @abstractmethod
+    def like(self, table: Any) -> Frame:
+        """A frame with these columns, whose rows are those of an Arrow table."""
+
+    @abstractmethod
+    def collect(self, body: Body, columns: list[int], title: str) -> list[Any]:
+        """The payloads of the records that `body` yields for each partition."""
+
+    @abstractmethod
+    def pin(self, columns: list[int], outputs: list[Output]) -> Pinned:
+        """Fix the partitions, for a function that takes `columns`."""
+
+    @abstractmethod
+    def map(
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+    ) -> Any:
+        """The mapped frame, of the user's kind."""
+
+
+class Engine(ABC):
+    """One runtime's executors, as seen from the driver. Threads may share it."""
+
+    inline_bytes: int  # what the receipts of one run of a phase may carry
+
+    def __init__(self, settings: CacheSettings) -> None:
+        self.token = uuid.uuid4().hex[:12]
+        self.settings = settings
+        self.leases = Leases()
+        self.recomputed: collections.deque[dict[str, Any]] = collections.deque(maxlen=100)
+        self.outposts: weakref.WeakValueDictionary[str, Outpost] = weakref.WeakValueDictionary()
+        self._books: dict[int, Book] = {}
+        self._abandoned: collections.deque[int] = collections.deque()
+        self._lock = threading.RLock()
+
+    @property
+    def alive(self) -> bool:
+        """Whether it can still run tasks."""
+        return True
+
+    @abstractmethod
+    def frame(self, source: Any) -> Frame:
+        """Wrap a user's frame."""
+
+    @abstractmethod
+    def parcel(self, data: Any) -> Parcel:
+        """Plain data, ready for any number of tasks."""
+
+    @abstractmethod
+    def snapshot(self, home: Home) -> Parcel:
+        """A resource's contents as they are now. The caller holds its lock."""
+
+    @abstractmethod
+    def code(self, item: Any, what: str | None = None) -> tuple[Any, list[Home]]:
+        """Users' code as `Bound` takes it, and the resources that it holds."""
+
+    @abstractmethod
+    def declaration(self, item: Any, what: str) -> Parcel:
+        """A spec or layouts, which may hold users' merge functions."""
+
+    @abstractmethod
+    def visit(self, errand: Errand, layouts: Parcel, shards: int, attempt: int, title: str) -> Haul:
+        """Try to run an errand once on every executor."""
+
+    def shards(self, size: int, sources: int) -> int:
+        """Into how many shards to cut changes of about `size` bytes from each of `sources`."""
+        return 1
+
+    def release(self, parcel: Parcel) -> None:  # noqa: B027
+        """Delete a parcel now, everywhere."""
+
+    def sweep(self) -> None:  # noqa: B027
+        """Delete expired files now, which the next task on each executor would do anyway."""
+
+    def bind(self, function: Any, what: str | None = None) -> tuple[Bound, list[Home]]:
+        """A function with snapshots of the resources that it holds."""
+        code, homes = self.code(function, what)
+        return Bound(code, [self.outpost(home).binding(home) for home in homes]), homes
+
+    def outpost(self, home: Home) -> Outpost:
+        """What this engine keeps for a resource."""
+        with home.lock:
+            home.require_alive()
+            for stopped in [engine for engine in home.outposts if not engine.alive]:
+                if not home.outposts[stopped].holds_writes:
+                    del home.outposts[stopped]
+            if self not in home.outposts:
+                home.outposts[self] = self.outposts[home.spec.id] = Outpost(self, home)
+            return self.outposts[home.spec.id]
+
+    def open_book(self, phase: int, book: Book) -> None:
+        """Start taking a phase's receipts."""
+        with self._lock:
+            self._books[phase] = book
+            while len(self._abandoned) > _ABANDONED:
+                self._books.pop(self._abandoned.popleft(), None)
+
+    def close_book(self, phase: int) -> None:
+        """Ignore a phase's later receipts, and let its files expire."""
+        self.leases.end(phase)
+        self._books.pop(phase, None)
+
+    def abandon(self, phase: int, book: Book) -> None:
+        """A phase's frame is gone. Takes no lock: a finaliser calls it."""
+        book.abandon()
+        self.leases.end(phase)
+        if phase in self._books:
+            self._abandoned.append(phase)
+
+    def deliver(self, receipt: Receipt) -> None:
+        """Take a receipt from a task."""
+        if (book := self._books.get(receipt.phase)) is not None:
+            book.add(receipt)
+        self.note_copies(receipt)
+
+    def note_copies(self, receipt: Receipt) -> None:
+        """Remember which executor-scope copies a task wrote to."""
+        for resource, copy in receipt.copies:
+            if (outpost := self.outposts.get(resource)) is not None:
+                outpost.wrote(receipt.executor, copy)

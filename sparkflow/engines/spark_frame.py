@@ -1,0 +1,171 @@
+"""Spark DataFrames, through the public DataFrame API alone."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from pyspark.sql import functions as sql
+
+from sparkflow.cache.folder import CacheSettings
+from sparkflow.columns.types import to_arrow_field, to_spark_field
+from sparkflow.context import Parcel
+from sparkflow.engines import wire, worker
+from sparkflow.engines.base import Body, Engine, Frame, Output
+from sparkflow.errors import BadValueError
+from sparkflow.phase import pieces, shipping
+from sparkflow.phase.faults import recognise
+from sparkflow.phase.inputs import wire_name
+from sparkflow.phase.pieces import Haul
+from sparkflow.phase.replica import Pickled
+from sparkflow.phase.task import MapTask
+from sparkflow.resources.home import Home
+
+_DIRECT_BYTES = 64 * 2**20  # below this in all, a shuffle costs more than it saves the driver
+_SHARD_BYTES = 16 * 2**20
+_RECORD_BYTES = 256 * 2**20
+_MAX_SHARDS = 4096
+
+
+class SparkEngine(Engine):
+    """What classic Spark and Spark Connect have in common."""
+
+    def __init__(self, settings: CacheSettings, result_bytes: int) -> None:
+        super().__init__(settings)
+        self.result_bytes = result_bytes or 2**62  # spark.driver.maxResultSize, where 0 is no limit
+
+    def code(self, item: Any, what: str | None = None) -> tuple[Any, list[Home]]:
+        data, homes = shipping.dumps(item, what)
+        return Pickled(self.parcel(data)), homes
+
+    def declaration(self, item: Any, what: str) -> Parcel:
+        parcel, homes = self.code(item, what)
+        if homes:
+            raise BadValueError(f"the functions of {what} cannot use {homes[0].spec.what}")
+        return parcel  # type: ignore[no-any-return]
+
+    def shards(self, size: int, sources: int) -> int:
+        shard = min(_SHARD_BYTES, self.result_bytes // 8)
+        if size * sources <= min(_DIRECT_BYTES, self.result_bytes // 2):
+            return 1
+        if sources == 1 and size <= min(_RECORD_BYTES, self.result_bytes // 2):
+            return 1
+        return min(max(-(-size // shard), 2), _MAX_SHARDS)
+
+    def haul(self, frame: Any, body: Body, layouts: Parcel, shards: int, title: str) -> Haul:
+        """Run `body` and merge its records: on the executors first, if they come in shards."""
+        with self.job(title):
+            if shards == 1:
+                rows = self.records(frame, body).collect()
+            else:
+                shuffled = self.records(frame, body, wire.labels(shards)).repartition(shards, "c0")
+                merged = self.records(shuffled, worker.Combine(layouts))
+                # A job per shard, where together they could pass spark.driver.maxResultSize.
+                at_once = shards * _SHARD_BYTES <= self.result_bytes // 2
+                rows = merged.collect() if at_once else merged.toLocalIterator()
+            return pieces.assemble((row[1] for row in rows), layouts.open(), shards)
+
+    @abstractmethod
+    def titled(self, title: str) -> contextlib.AbstractContextManager[None]:
+        """Surrounds a job of sparkflow's own, to name it and to cancel it on Ctrl-C."""
+
+    @contextlib.contextmanager
+    def job(self, title: str) -> Iterator[None]:
+        """Surrounds a job of sparkflow's own. An error from its tasks is raised as itself."""
+        try:
+            with self.titled(f"sparkflow {title}"):
+                yield
+        except Exception as error:
+            if (own := recognise(str(error))) is None:
+                raise
+            raise own from None
+
+    def apply(self, frame: Any, body: Body, schema: Any, name: str) -> Any:
+        """`mapInArrow`, for a frame whose columns have wire names and types."""
+        site = worker.Site(self.token, self.settings, self.leases.expiry())
+        return frame.mapInArrow(worker.entry(site, body, name), schema)
+
+    def records(self, frame: Any, body: Body, labels: tuple[int, ...] | None = None) -> Any:
+        """The frame of the records that `body` yields."""
+        return self.apply(frame, worker.Recorded(body, labels), wire.RECORDS, "sparkflow")
+
+
+class SparkFrame(Frame):
+    """A DataFrame. Nothing here runs a job, apart from `collect`."""
+
+    engine: SparkEngine
+
+    def __init__(self, engine: SparkEngine, source: Any) -> None:
+        self.engine, self.source = engine, source
+        self.fields = list(source.schema.fields)
+        self.names = [field.name for field in self.fields]
+        self.streaming = source.isStreaming
+
+    @functools.cached_property
+    def case_sensitive(self) -> bool:  # type: ignore[override]
+        return bool(self.source.sparkSession.conf.get("spark.sql.caseSensitive").lower() == "true")
+
+    def field(self, position: int) -> Any:
+        return to_arrow_field(self.fields[position])
+
+    def outgoing(self, columns: list[int]) -> Any:
+        """A fresh plan of some columns, as Python takes them; a filler, for none."""
+        chosen = [wire.outgoing(wire_name(n), self.fields[n].dataType) for n in columns]
+        named = [c.alias(wire_name(n)) for n, c in enumerate(chosen or [sql.lit(False)])]
+        return wire.renamed(self.source).select(named)
+
+    def like(self, table: Any) -> Frame:
+        fields = [to_spark_field(field) for field in table.schema]
+        return self.engine.frame(from_arrow(self.engine, self.source.sparkSession, table, fields))
+
+    def collect(self, body: Body, columns: list[int], title: str) -> list[Any]:
+        with self.engine.job(title):
+            return [row[1] for row in self.engine.records(self.outgoing(columns), body).collect()]
+
+    def carried(self, columns: list[int], outputs: list[Output]) -> list[int]:
+        """The columns that go to Python: those that the function takes, then the rest."""
+        kept = [output.position for output in outputs if output.position is not None]
+        return columns + [position for position in kept if position not in columns]
+
+    def mapped(
+        self, source: Any, task: MapTask, report: Any, carried: list[int], outputs: list[Output]
+    ) -> Any:
+        """Apply a task to `source`, which has the `carried` columns, and name the result's."""
+        order = tuple(
+            ~task.step.outputs.index(out.field)
+            if out.position is None
+            else carried.index(out.position)
+            for out in outputs
+        )
+        fields = [
+            to_spark_field(out.field) if out.position is None else self.fields[out.position]
+            for out in outputs
+        ]
+        body = functools.partial(replace(task, order=order).map, report=report)
+        name = "map_rows" if task.step.by_rows else "map_blocks"
+        return restored(self.engine.apply(source, body, wire.schema(fields), name), fields)
+
+
+def restored(frame: Any, fields: list[Any]) -> Any:
+    """A frame that came from Python, with the names, types and metadata of `fields`."""
+    return frame.select([wire.incoming(wire_name(n), field) for n, field in enumerate(fields)])
+
+
+def from_arrow(engine: SparkEngine, spark: Any, table: Any, fields: list[Any]) -> Any:
+    """A DataFrame from an Arrow table, with no `Row` objects and no trip through pandas."""
+    batches = table.rename_columns([wire_name(n) for n in range(len(fields))]).to_batches(2**16)
+    parts = max(min(len(batches), table.nbytes // 2**23), 1)
+    source = spark.range(parts, numPartitions=parts)
+    body = functools.partial(_unpack, engine.parcel(batches), parts)
+    return restored(engine.apply(source, body, wire.schema(fields), "from_arrow"), fields)
+
+
+def _unpack(parcel: Any, parts: int, batches: Any, place: Any) -> Iterator[Any]:
+    held = parcel.open()
+    for batch in batches:
+        for part in batch.column(0).to_pylist():
+            yield from held[len(held) * part // parts : len(held) * (part + 1) // parts]

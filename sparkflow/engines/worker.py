@@ -1,0 +1,95 @@
+"""The function that Spark calls in a Python worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+
+from sparkflow.cache.folder import CacheSettings, Folder
+from sparkflow.cache.leases import Expiry
+from sparkflow.context import Parcel
+from sparkflow.engines.base import Body, Errand, Records
+from sparkflow.errors import SparkflowError
+from sparkflow.phase import pieces
+from sparkflow.phase.inputs import batch_of
+from sparkflow.phase.replica import Place
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a task needs to find its driver's part of the session cache."""
+
+    driver: str
+    settings: CacheSettings
+    expiry: Expiry
+
+    def enter(self) -> Place:
+        """Where this task is. Expired files are deleted on the way in."""
+        task = TaskContext.get()
+        assert task is not None
+        folder = Folder.of_worker(self.driver, self.settings)
+        folder.sweep(self.expiry)
+        return Place(folder, task.stageId(), task.partitionId(), task.getLocalProperty)
+
+
+def entry(site: Site, body: Body, name: str) -> Any:
+    """A function for `mapInArrow`, which Spark shows in plans under `name`."""
+
+    def function(batches):  # type: ignore[no-untyped-def]  # Spark reads annotations as a UDF type
+        try:
+            yield from body(batches, site.enter())
+        except SparkflowError as error:
+            # Its message has the user's lines; sparkflow's own frames would only bury them.
+            raise error.with_traceback(None) from None
+
+    function.__name__ = name
+    return function
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A body that yields records, as one that yields batches. `labels` rename the shards."""
+
+    body: Body
+    labels: tuple[int, ...] | None = None
+
+    def __call__(self, batches: Iterable[Any], place: Place) -> Iterator[Any]:
+        for shard, payload in self.body(batches, place):
+            offsets = pa.py_buffer(np.array([0, len(payload)], np.int32))
+            cell = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(payload)])
+            label = shard if self.labels is None else self.labels[shard]
+            yield batch_of([pa.array(np.array([label], np.int32)), cell])
+
+
+def payloads(batches: Iterable[Any]) -> Iterator[Any]:
+    """The payloads in batches of records, in place."""
+    return (cell.as_buffer() for batch in batches for cell in batch.column(1))
+
+
+@dataclass(frozen=True)
+class Combine:
+    """The far side of the shuffle: merges each shard's records."""
+
+    layouts: Parcel
+
+    def __call__(self, batches: Iterable[Any], place: Place) -> Records:
+        return pieces.combine(payloads(batches), self.layouts.open())
+
+
+@dataclass(frozen=True)
+class Visit:
+    """Runs an errand in the first task that reaches an executor, and nothing in the others."""
+
+    errand: Errand
+    lease: int
+
+    def __call__(self, batches: Iterable[Any], place: Place) -> Records:
+        for _ in batches:  # a worker whose input is left unread is not used again
+            pass
+        if place.folder.claim(self.lease):
+            yield from self.errand(place)

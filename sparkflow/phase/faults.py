@@ -1,0 +1,44 @@
+"""Errors from users' functions: worded in the task, and recognised again on the driver."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from typing import Any
+
+from sparkflow import errors
+from sparkflow.errors import FunctionError, SparkflowError, function_error
+
+_RAISED = re.compile(r"^sparkflow\.errors\.(\w+)(?:\[(\w+)\])?: ", re.MULTILINE)
+_JVM_TRACE = re.compile(r"\n+(\tat |JVM stacktrace:|Driver stacktrace:)")
+
+
+def name_of(function: Any) -> str:
+    """How messages call a function."""
+    function = getattr(function, "func", function)  # functools.partial
+    return f"the function {getattr(function, '__name__', type(function).__name__)!r}"
+
+
+def explain(error: Exception) -> SparkflowError:
+    """The error to raise for one that came out of a user's function: it, then its lines."""
+    if isinstance(error, FunctionError):
+        return error
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith("sparkflow.")
+    ]
+    lines = "".join(traceback.StackSummary.extract(iter(frames), limit=-12).format()).rstrip()
+    if type(error).__module__ == errors.__name__ and isinstance(error, SparkflowError):
+        return type(error)(f"{error}\n{lines}".rstrip())
+    builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    return function_error(builtin.__name__)(f"{type(error).__name__}: {error}\n{lines}".rstrip())
+
+
+def recognise(text: str) -> SparkflowError | None:
+    """The sparkflow error that a failed Spark job reports, without the JVM's trace."""
+    found = _RAISED.search(text)
+    kind = found and (function_error(found[2]) if found[2] else getattr(errors, found[1], None))
+    if not (found and isinstance(kind, type) and issubclass(kind, SparkflowError)):
+        return None
+    return kind(_JVM_TRACE.split(text[found.end() :])[0].rstrip())

@@ -1,0 +1,218 @@
+"""Single-row writes, checked at once and applied in batches.
+
+A buffer takes only what is plainly valid. Anything else takes the batch path, which converts it
+or explains what is wrong, so a bad row never spoils the rows buffered around it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sparkflow.values.casting import DType, limits
+from sparkflow.values.keys import MAX_KEY_BYTES, KeyType, Part
+from sparkflow.values.table import TableLayout, TableValue
+from sparkflow.values.variable import VariableLayout, VariableValue
+
+FULL = 2**16  # items in `pending` at which the handle flushes
+REMOVE: Any = object()
+_SHORT_LIST = 2**10
+_LONGEST = MAX_KEY_BYTES // 4
+
+Check = Callable[[Any], bool]
+
+
+class Buffer:
+    """Takes nothing. `pending` is only ever extended in one call, so threads need no lock."""
+
+    methods: tuple[str, ...] = ()
+
+    def __init__(self) -> None:
+        self.pending: list[Any] = []
+
+    def offer(self, key: Any, value: Any) -> bool:
+        """Take one write, or decline it."""
+        return False
+
+    def apply(self, target: Any, items: list[Any]) -> None:
+        """Write items that were taken."""
+
+
+def _text_check(kind: Any) -> Check:
+    def check(key: Any) -> bool:
+        return type(key) is kind and len(key) < _LONGEST and (key.isascii() or _encodable(key))
+
+    return check
+
+
+def _encodable(text: str | bytes) -> bool:
+    try:
+        return isinstance(text, bytes) or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+@functools.lru_cache(maxsize=64)
+def key_check(key_type: KeyType) -> Check:
+    """A test for one plain Python key of this type."""
+    checks = [_part_check(part) for part in key_type.parts]
+    if key_type.form == "single":
+        return checks[0]
+    width = len(checks) if key_type.form == "tuple" else None
+
+    def check(key: Any) -> bool:
+        if type(key) is not tuple or len(key) != width:
+            return False
+        return all(fits(part) for fits, part in zip(checks, key, strict=True))
+
+    return check
+
+
+def _part_check(part: Part) -> Check:
+    if isinstance(part, type):
+        return _text_check(part)
+    low, high = limits(part)
+    return lambda key: type(key) is int and low <= key <= high
+
+
+def _number_check(dtype: DType, *, adding: bool) -> Check:
+    if dtype.kind == "b":
+        return lambda value: type(value) is bool
+    if dtype.kind == "f":
+        largest, whole = float(np.finfo(dtype).max), 2 ** np.finfo(dtype).nmant
+        return lambda value: (
+            -largest <= value <= largest
+            if type(value) is float
+            else type(value) is int and -whole <= value <= whole
+        )
+    low, high = limits(dtype)
+    if adding:  # a large addend goes at once, so that an overflow is raised at its own line
+        low, high = max(low, -(2**32)), min(high, 2**32)
+    return lambda value: type(value) is int and low <= value <= high
+
+
+class TableBuffer(Buffer):
+    """Keys and values in turn: for `accumulate`, or else for `insert` and `remove`."""
+
+    def __init__(self, layout: TableLayout, *, accumulating: bool) -> None:
+        super().__init__()
+        self._layout, self._accumulating = layout, accumulating
+        self.methods = ("accumulate",) if accumulating else ("insert", "remove")
+        self._is_key = key_check(layout.key_type)
+        field = self._field = layout.fields[0]
+        self._is_value: Check = (
+            _text_check(field.part)
+            if isinstance(field.part, type)
+            else _number_check(field.part, adding=accumulating and layout.rule.adds)
+        )
+
+    def offer(self, key: Any, value: Any) -> bool:
+        if value is REMOVE:
+            pass
+        elif self._field.shape:
+            value = self._vector(value)
+            if value is None:
+                return False
+        elif not self._is_value(value) and not (
+            isinstance(value, np.generic) and self._is_value(value := value.item())
+        ):
+            return False
+        if self._is_key(key) or (isinstance(key, np.generic) and self._is_key(key := key.item())):
+            self.pending += (key, value)
+            return True
+        if type(key) is list and len(key) <= _SHORT_LIST and self._are_keys(key):
+            items = [value] * (2 * len(key))
+            items[::2] = key
+            self.pending += items
+            return True
+        return False
+
+    def _are_keys(self, keys: list[Any]) -> bool:
+        if self._layout.key_type.parts == (str,) and self._layout.key_type.form == "single":
+            try:
+                return self._is_key("".join(keys))
+            except TypeError:
+                return False
+        return all(map(self._is_key, keys))
+
+    def _vector(self, value: Any) -> list[Any] | None:
+        """A short, flat vector as a list of its own: the caller may reuse the original."""
+        shape = self._field.shape
+        if type(value) is np.ndarray and value.shape == shape and len(value) <= 32:
+            value = value.tolist()
+        if type(value) in (list, tuple) and (len(value),) == shape:
+            return list(value) if all(map(self._is_value, value)) else None
+        return None
+
+    def apply(self, target: TableValue, items: list[Any]) -> None:
+        layout = self._layout
+        keys, values = items[::2], items[1::2]
+        if self._accumulating:
+            batch = layout.key_type.parse(keys, layout.what)
+            target.accumulate(batch, layout.parse_addends(values, batch))
+            return
+        latest = dict(zip(keys, values, strict=True))
+        if gone := [key for key, value in latest.items() if value is REMOVE]:
+            target.remove(layout.key_type.parse(gone, layout.what))
+        if kept := {key: value for key, value in latest.items() if value is not REMOVE}:
+            batch = layout.key_type.parse(list(kept), layout.what)
+            target.insert(batch, layout.parse_values(list(kept.values()), batch))
+
+
+class ScalarBuffer(Buffer):
+    """Numbers for a scalar variable."""
+
+    def __init__(self, layout: VariableLayout) -> None:
+        super().__init__()
+        self.methods = (
+            ("accumulate", "assign_add") if layout.rule.name == "sum" else ("accumulate",)
+        )
+        self._is_value = _number_check(layout.dtype, adding=layout.rule.adds)
+
+    def offer(self, key: Any, value: Any) -> bool:
+        if self._is_value(value) or (
+            isinstance(value, np.generic) and self._is_value(value := value.item())
+        ):
+            self.pending.append(value)
+            return True
+        return False
+
+    def apply(self, target: VariableValue, items: list[Any]) -> None:
+        target.accumulate(items)
+
+
+class ScatterBuffer(Buffer):
+    """Indices and numbers in turn, for `scatter_add` on a vector: a histogram."""
+
+    methods = ("scatter_add",)
+
+    def __init__(self, layout: VariableLayout) -> None:
+        super().__init__()
+        self._length = layout.shape[0]
+        self._is_value = _number_check(layout.dtype, adding=True)
+
+    def offer(self, key: Any, value: Any) -> bool:
+        key = key.item() if isinstance(key, np.generic) else key
+        if type(key) is int and 0 <= key < self._length and self._is_value(value):
+            self.pending += (key, value)
+            return True
+        return False
+
+    def apply(self, target: VariableValue, items: list[Any]) -> None:
+        target.scatter_add(items[::2], items[1::2])
+
+
+def task_buffer(layout: Any) -> Buffer:
+    """The buffer for the writes that a task may make to partition-scope state."""
+    allowed = layout.rule.task_writes
+    if isinstance(layout, TableLayout) and allowed:
+        return TableBuffer(layout, accumulating="accumulate" in allowed)
+    if isinstance(layout, VariableLayout):
+        if not layout.shape and "accumulate" in allowed:
+            return ScalarBuffer(layout)
+        if len(layout.shape) == 1 and "scatter_add" in allowed:
+            return ScatterBuffer(layout)
+    return Buffer()

@@ -1,0 +1,107 @@
+"""`Variable`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from sparkflow.errors import BadTypeError
+from sparkflow.resources.access import Spec
+from sparkflow.resources.handle import Resource, check_scope, label
+from sparkflow.resources.home import Home
+from sparkflow.values.casting import DType, exact, natural, numeric_dtype
+from sparkflow.values.rules import Rule
+from sparkflow.values.variable import VariableLayout
+
+
+class Variable(Resource):
+    """A number or an array of fixed type and shape, which tasks read and fill.
+
+    Without `merge`, tasks can only read it. With a rule, each task writes to a private copy,
+    and `sf.reduce` merges those so that every row counts once, whatever Spark retries.
+    A variable with a `name` is shared by the sessions of one runtime; any other is freed with
+    its session, or with its last handle.
+
+    >>> total = sf.Variable(10, merge="sum")
+    >>> total.accumulate([1, 2, 3])
+    >>> int(total.value)
+    16
+    """
+
+    def __init__(
+        self,
+        initial_value: npt.ArrayLike,
+        *,
+        dtype: npt.DTypeLike | None = None,
+        name: str | None = None,
+        merge: Any = None,
+        scope: str = "partition",
+    ) -> None:
+        what, rule = label("Variable", name), Rule.parse(merge)
+        start = f"the initial value of {what}"
+        kind = (
+            natural(initial_value, start).dtype if dtype is None else numeric_dtype(dtype, "dtype")
+        )
+        if rule.name in ("mean", "replica_mean") and kind.kind != "f":
+            if dtype is not None:
+                raise BadTypeError(f"{what} has merge={rule.name!r}, which needs a float dtype")
+            kind = np.dtype(np.float64)
+        if rule.name == "sum" and kind.kind == "b":
+            raise BadTypeError(f"{what} holds bools, which have no sum; use 0, or merge='max'")
+        initial = exact(initial_value, kind, start)
+        layout = VariableLayout(kind, initial.shape, rule, what)
+        home = Home(
+            Spec("Variable", name, what, layout, check_scope(scope)), layout.create(initial)
+        )
+        home.initial = home.lend()
+        self._declare(home, shared=name is not None)
+
+    @property
+    def value(self) -> Any:
+        """A read-only array that later writes do not change; a NumPy scalar for shape `()`."""
+        access = self._reader()
+        value = None if access.pending else access.memo.get(None)
+        return access.recall(None, "snapshot") if value is None else value
+
+    @property
+    def dtype(self) -> DType:
+        """The type of its elements."""
+        return self._layout.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of its value."""
+        return self._layout.shape
+
+    @property
+    def _layout(self) -> VariableLayout:
+        return self._access.spec.layout  # type: ignore[return-value]
+
+    def take(self, indices: npt.ArrayLike) -> Any:
+        """`value[indices]`, without reading the other rows."""
+        return self._reader().read("take", indices)
+
+    def assign(self, v: npt.ArrayLike) -> None:
+        """Replace the value. A smaller array is broadcast."""
+        self._writer().write("assign", v)
+
+    def assign_add(self, d: npt.ArrayLike) -> None:
+        """Add to the value. A smaller array is broadcast."""
+        if not self._buffered("assign_add", None, d):
+            self._writer().write("assign_add", d)
+
+    def scatter_add(self, indices: npt.ArrayLike, d: npt.ArrayLike) -> None:
+        """Add `d` to the rows at `indices`, which are never negative. Repeated indices add up."""
+        if not self._buffered("scatter_add", indices, d):
+            self._writer().write("scatter_add", indices, d)
+
+    def accumulate(self, v: npt.ArrayLike) -> None:
+        """Combine by the merge rule one value of this shape, or a batch with rows on axis 0."""
+        if not self._buffered("accumulate", None, v):
+            self._writer().write("accumulate", v)
+
+    def reset(self) -> None:
+        """Go back to the initial value."""
+        self._writer().write("reset")

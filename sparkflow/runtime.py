@@ -1,0 +1,69 @@
+"""Runtimes: a Spark application or an in-process one, with the names that its sessions share."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from sparkflow.engines import jvm
+from sparkflow.engines.base import Engine
+from sparkflow.engines.classic import ClassicEngine
+from sparkflow.engines.local import LocalEngine
+from sparkflow.errors import BadTypeError, BadValueError
+from sparkflow.resources.home import Home
+
+lock = threading.RLock()  # guards runtimes, and the names in them and in sessions
+
+
+class Runtime:
+    """Shared resources, and the engines that run tasks. It starts with no Spark bound to it."""
+
+    def __init__(self) -> None:
+        self.shared: dict[str, Home] = {}
+        self.spark: Engine | None = None
+        self.application: Any = None
+
+    @functools.cached_property
+    def local(self) -> LocalEngine:
+        """The engine for pandas frames and Arrow tables."""
+        return LocalEngine()
+
+    @property
+    def stopped(self) -> bool:
+        """Whether its Spark application has ended."""
+        return self.application is not None and not jvm.is_running(self.application)
+
+
+_current = Runtime()
+
+
+def current() -> Runtime:
+    """The runtime of the running Spark application, or of the next one to start."""
+    global _current
+    with lock:
+        if _current.stopped:
+            _current = Runtime()
+        if _current.application is None:
+            _current.application = jvm.running_context()
+        return _current
+
+
+def of(spark: Any) -> Runtime:
+    """The runtime of a `SparkSession`, with its engine started."""
+    if not isinstance(spark, SparkSession):
+        raise BadTypeError(f"expected a SparkSession of classic Spark, not {type(spark).__name__}")
+    with lock:
+        runtime = current()
+        if runtime.application is not spark.sparkContext:
+            raise BadValueError("this SparkSession has been stopped; start another")
+        if runtime.spark is None:
+            runtime.spark = ClassicEngine(spark)
+        return runtime
+
+
+def engine_of(spark: Any) -> Any:
+    """The engine of a `SparkSession`."""
+    return of(spark).spark

@@ -1,0 +1,1 @@
+"""The public verbs: each checks its arguments on the driver, and hands work to an engine."""

@@ -1,0 +1,137 @@
+"""The columns that a function returns: declared, annotated, or found by trying it."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from sparkflow.cache.packing import unpack
+from sparkflow.columns import infer, vectors
+from sparkflow.columns.types import is_vector
+from sparkflow.engines.base import Body, Frame
+from sparkflow.errors import BadValueError, SparkflowError
+from sparkflow.phase.replica import Mode
+from sparkflow.values.casting import is_list
+from sparkflow.verbs.origins import origin_of
+
+_SAMPLES = (16, 1024)  # the second only where the first leaves a type open
+
+Types = dict[str, Any]
+
+
+def annotated(function: Any) -> Types | None:
+    """The outputs that a function's annotation or code shows, some perhaps without a type."""
+    hint = inspect.signature(function).return_annotation
+    if isinstance(hint, str):
+        try:
+            target = getattr(function, "func", function)
+            holder = type("Holder", (), {"__annotations__": {"hint": hint}})
+            names = getattr(inspect.unwrap(target), "__globals__", {})
+            hint = typing.get_type_hints(holder, names)["hint"]
+        except (NameError, AttributeError, SyntaxError, TypeError):
+            return None  # it names something local, so the function has to be tried
+    if hint is None or hint is type(None) or _only_returns_none(function):
+        return {}
+    hint = infer.without_none(hint)
+    if not infer.is_typed_dict(hint):
+        return None
+    return {field.name: field.type for field in infer.hinted_type(hint)}
+
+
+def _only_returns_none(function: Any) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    previous = None
+    for step in dis.get_instructions(function):
+        if step.opname == "RETURN_CONST" and step.argval is not None:
+            return False
+        if step.opname == "RETURN_VALUE" and (
+            step.is_jump_target
+            or previous is None
+            or (previous.opname, previous.argval) != ("LOAD_CONST", None)
+        ):
+            return False
+        previous = step
+    return True
+
+
+def infer_outputs(
+    frame: Frame, columns: list[int], body: Body, hints: Types | None, what: str
+) -> list[Any]:
+    """The Arrow fields of a function's outputs. `body` tries it on a few rows."""
+    if hints is not None and all(map(infer.is_known, hints.values())):
+        return [pa.field(name, kind) for name, kind in hints.items()]
+    remedy = "pass schema=, such as 'y double', or annotate it with -> None or a TypedDict"
+    if frame.streaming:
+        raise BadValueError(f"a streaming frame has no rows to try {what} on; {remedy}")
+
+    def attempt(sample: Frame, taken: list[int]) -> list[Types | None]:
+        return [unpack(found) for found in sample.collect(body, taken, f"try {what}")]
+
+    for rows in _SAMPLES:
+        results = attempt(_sample(frame, rows), columns)
+        if not results:
+            results = _try_on_nothing(frame, columns, attempt, f"{what} on; {remedy}")
+        types = _merged(results[0], hints)
+        if types is not None and all(map(infer.is_known, types.values())):
+            break
+    if unknown := [name for name, kind in (types or {}).items() if not infer.is_known(kind)]:
+        raise BadValueError(f"{what} gave only nulls or empty values for {unknown}; {remedy}")
+    return [pa.field(name, kind) for name, kind in (types or {}).items()]
+
+
+def _merged(sampled: Types | None, hints: Types | None) -> Types | None:
+    if hints is None:
+        return sampled
+    return {
+        name: kind if infer.is_known(kind) else (sampled or {}).get(name, kind)
+        for name, kind in hints.items()
+    }
+
+
+def _sample(frame: Frame, rows: int) -> Frame:
+    """The first rows. Maps that made the frame are run on those alone, and write nothing."""
+    origin = origin_of(frame.source)
+    if origin is None or origin.replay is None or getattr(frame.source, "is_cached", False):
+        return frame.head(rows)
+    replay = origin.replay
+    task = replace(replay.task, mode=Mode.PRIVATE)
+    mapped = _sample(replay.frame, rows).map(task, replay.columns, replay.outputs, None)
+    return frame.engine.frame(mapped)
+
+
+def _try_on_nothing(
+    frame: Frame,
+    columns: list[int],
+    attempt: Callable[[Frame, list[int]], list[Types | None]],
+    remedy: str,
+) -> list[Types | None]:
+    """For an empty frame, make a row up: it shows the types, and no real row is affected."""
+    fields = [frame.field(position) for position in columns] or [pa.field("", pa.bool_())]
+    try:
+        row = pa.Table.from_arrays([_made_up(f.type) for f in fields], schema=pa.schema(fields))
+        return attempt(frame.like(row), list(range(len(columns))))
+    except SparkflowError as error:
+        raise BadValueError(f"the frame has no rows to try {remedy}") from error
+
+
+def _made_up(kind: Any) -> Any:
+    if is_vector(kind):
+        return vectors.from_rows([[1.0]], "")
+    if is_list(kind):
+        return pa.ListArray.from_arrays([0, 1], _made_up(kind.value_type)).cast(kind)
+    if pa.types.is_struct(kind) and kind.num_fields:
+        return pa.StructArray.from_arrays([_made_up(f.type) for f in kind], fields=list(kind))
+    candidates: tuple[Any, ...] = (1, True, "1", [], {})
+    for value in candidates:
+        try:
+            return pa.array([value], kind)
+        except (pa.ArrowException, TypeError, ValueError):
+            continue
+    return pa.nulls(1, kind)

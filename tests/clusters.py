@@ -1,0 +1,141 @@
+"""Real Spark for the tests: one at a time, on loopback."""
+
+import contextlib
+import os
+import sys
+import time
+from pathlib import Path
+
+import psutil
+from pyspark.sql import SparkSession
+
+ROOT = Path(__file__).parents[1]
+CLUSTER = "local-cluster[2,1,1024]"
+# These JVMs live for seconds and share two cores, so starting fast matters more than peak speed.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+SETTINGS = {
+    "spark.driver.extraJavaOptions": QUICK_JVM,
+    "spark.executor.extraJavaOptions": QUICK_JVM,
+    "spark.deploy.maxExecutorRetries": "-1",
+    "spark.log.level": "OFF",
+    "spark.scheduler.minRegisteredResourcesRatio": "1",
+    "spark.shuffle.io.maxRetries": "0",
+    "spark.sql.shuffle.partitions": "4",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+}
+
+
+def prepare_environment():
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+    paths = [str(ROOT), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(paths))
+
+
+class Sparks:
+    """Starts a Spark, and keeps it until one with other settings is asked for."""
+
+    def __init__(self, scratch):
+        self._scratch, self._key, self._spark = scratch, None, None
+
+    def get(self, master=CLUSTER, settings=None):
+        settings = settings or {}
+        if self._key != (master, settings):
+            self.stop()
+            prepare_environment()
+            builder = SparkSession.builder.master(master).appName("tests")
+            warehouse = {"spark.sql.warehouse.dir": str(self._scratch / "warehouse")}
+            self._spark = builder.config(map=SETTINGS | warehouse | settings).getOrCreate()
+            self._key = master, settings
+        return self._spark
+
+    def stop(self):
+        if self._spark is not None:
+            jvm = self._spark.sparkContext._jvm
+            self._spark.stop()
+            # The first Spark's settings are system properties of the JVM, and would linger.
+            for name in self._key[1]:
+                jvm.System.clearProperty(name)
+        self._key = self._spark = None
+
+
+def wait_until(condition, what, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def _is_executor(process):
+    with contextlib.suppress(psutil.Error):
+        return any("CoarseGrainedExecutorBackend" in word for word in process.cmdline())
+    return False
+
+
+def executor_processes():
+    """The executor JVMs that this process started."""
+    return [child for child in psutil.Process().children(recursive=True) if _is_executor(child)]
+
+
+def own_executor():
+    """In a task: the JVM of its executor."""
+    return next(filter(_is_executor, psutil.Process().parents()))
+
+
+def executor_ids(spark):
+    listed = spark.sparkContext._jsc.sc().getExecutorIds().mkString(",")
+    return set(filter(None, listed.split(",")))
+
+
+def wait_for_executors(spark, count=2):
+    wait_until(lambda: len(executor_ids(spark)) == count, f"{count} executors")
+
+
+def kill_executor(spark, pid=None):
+    """SIGKILL one of our executors, and wait until the driver knows."""
+    before = executor_ids(spark)
+    next(process for process in executor_processes() if pid in (None, process.pid)).kill()
+    wait_until(lambda: before - executor_ids(spark), "the driver to notice")
+
+
+class Trace:
+    """Lines that any process appends to a file: what tasks did, seen without Spark's help."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+        self.path.touch()
+
+    def add(self, *words):
+        with self.path.open("a") as file:
+            file.write(" ".join(map(str, words)) + "\n")
+
+    def lines(self):
+        return [line.split() for line in self.path.read_text().splitlines()]
+
+    def numbers(self):
+        return sorted(int(line[0]) for line in self.lines())
+
+    def clear(self):
+        self.path.write_text("")
+
+    def first(self, name="once"):
+        """True for exactly one caller, in whatever process."""
+        try:
+            self.path.with_suffix(f".{name}").touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    def meet(self, count=2):
+        """In a task: wait until tasks in this many processes are here at once."""
+        folder = self.path.with_suffix(".meeting")
+        folder.mkdir(exist_ok=True)
+        (folder / str(os.getpid())).touch()
+        wait_until(lambda: len(list(folder.iterdir())) >= count, "the other tasks")
+
+
+def local_dir():
+    """In a task: its executor's first local folder."""
+    return os.environ["SPARK_LOCAL_DIRS"].split(",")[0]

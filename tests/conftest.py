@@ -1,0 +1,79 @@
+import hypothesis
+import pytest
+
+import sparkflow as sf
+from tests import engines
+from tests.clusters import Sparks, Trace, wait_for_executors
+
+hypothesis.settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """No JVM first, then the shared cluster, then the tests that each start their own."""
+    for item in items:
+        names = getattr(item, "fixturenames", ())
+        if "own_spark" in names:
+            item.add_marker("own_spark")
+        if "spark" in names or item.get_closest_marker("own_spark"):
+            item.add_marker("spark")
+    items.sort(key=lambda item: [bool(item.get_closest_marker(m)) for m in ("spark", "own_spark")])
+
+
+@pytest.fixture(scope="session")
+def sparks(tmp_path_factory):
+    started = Sparks(tmp_path_factory.mktemp("spark"))
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def spark(sparks):
+    """The shared cluster, with both its executors."""
+    cluster = sparks.get()
+    wait_for_executors(cluster)
+    return cluster
+
+
+@pytest.fixture
+def own_spark(sparks):
+    """Call it with a master and settings. Consecutive tests that ask for the same share it."""
+    return sparks.get
+
+
+@pytest.fixture
+def no_spark(sparks):
+    """For a test that starts Spark in another process. Mark it `own_spark`."""
+    sparks.stop()
+
+
+@pytest.fixture(params=["arrow", "pandas", pytest.param("spark", marks=pytest.mark.spark)])
+def engine(request):
+    if request.param == "spark":
+        return engines.SparkEngine(request.getfixturevalue("spark"))
+    return {"arrow": engines.ArrowEngine, "pandas": engines.PandasEngine}[request.param]()
+
+
+@pytest.fixture
+def local():
+    """The in-process engine, for what does not depend on the engine."""
+    return engines.ArrowEngine()
+
+
+@pytest.fixture(autouse=True)
+def session():
+    with sf.Session() as opened:
+        yield opened
+
+
+@pytest.fixture
+def trace(tmp_path):
+    return Trace(tmp_path / "trace")

@@ -1,0 +1,1 @@
+"""A user's importable package, whose modules hold handles."""

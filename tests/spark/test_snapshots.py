@@ -1,0 +1,45 @@
+"""One copy of a table per executor."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import sparkflow as sf
+from tests.clusters import local_dir, wait_for_executors, wait_until
+from tests.spark.test_counted_once import NO_REUSE
+
+KEYS = 500_000
+
+
+def files_of_at_least(folder, size):
+    return [str(p) for p in Path(folder).rglob("*") if p.is_file() and p.stat().st_size >= size]
+
+
+def test_a_snapshot_is_stored_once_per_executor(own_spark, trace):
+    spark = own_spark(settings=NO_REUSE)
+    wait_for_executors(spark)
+    with sf.Session():
+        table = sf.HashTable(np.arange(KEYS), np.arange(KEYS) * 3, -1)
+
+        def read(id):
+            trace.meet()
+            mapped = []
+            if psutil.LINUX:
+                mapped = [m.path for m in psutil.Process().memory_maps() if local_dir() in m.path]
+            trace.add(os.getpid(), local_dir(), *mapped)
+            return table.lookup(id)
+
+        for _ in range(2):
+            mapped = sf.map_blocks(read, spark.range(0, 12, 1, 3), schema="y long")
+            assert [row.y for row in mapped.collect()] == list(range(0, 36, 3))
+        assert len({line[0] for line in trace.lines()}) == 6
+        folders = {line[1] for line in trace.lines()}
+        assert len(folders) == 2
+        copies = {folder: files_of_at_least(folder, 16 * KEYS) for folder in folders}
+        assert [len(files) for files in copies.values()] == [1, 1]
+        assert not psutil.LINUX or all(line[2:] == copies[line[1]] for line in trace.lines())
+    wait_until(
+        lambda: not any(files_of_at_least(f, 16 * KEYS) for f in folders), "the copies to go"
+    )
