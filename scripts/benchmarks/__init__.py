@@ -1,0 +1,1 @@
+"""Workloads for scripts/bench. Each module registers its own with `harness.workload`."""
