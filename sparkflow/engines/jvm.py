@@ -144,7 +144,7 @@ class PinnedRdd:
 
 def head(frame: Any, rows: int) -> DataFrame:
     """The first rows as a local relation. Spark reads only as many partitions as that takes."""
-    taken = frame._jdf.takeAsList(rows)
+    taken = frame._jdf.toDF().takeAsList(rows)
     spark = frame.sparkSession
     return DataFrame(spark._jsparkSession.createDataFrame(taken, frame._jdf.schema()), spark)
 

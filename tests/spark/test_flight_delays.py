@@ -38,9 +38,8 @@ def test_routes_equal_spark_sql(spark, example, tmp_path):
 @pytest.mark.own_spark
 def test_the_example_as_a_script(no_spark, tmp_path):
     """Here the handles are reached from `__main__`, on a cluster."""
-    submit = (
-        f"--master {CLUSTER} --conf 'spark.executor.extraJavaOptions={QUICK_JVM}' pyspark-shell"
-    )
+    quick = f"spark.executor.extraJavaOptions={QUICK_JVM}"
+    submit = f"--master {CLUSTER} --conf '{quick}' pyspark-shell"
     settings = {
         "SPARK_LOCAL_IP": "127.0.0.1",
         "PYSPARK_SUBMIT_ARGS": submit,
