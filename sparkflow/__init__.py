@@ -10,18 +10,24 @@ from sparkflow.errors import (
     SparkflowWarning,
     StateLostError,
 )
+from sparkflow.resources.cached import cached
+from sparkflow.resources.dense import MutableDenseHashTable
+from sparkflow.resources.mergeable import Mergeable
 from sparkflow.resources.mutable import MutableHashTable
 from sparkflow.resources.static import HashTable
 from sparkflow.resources.variable import Variable
+from sparkflow.resources.vocabulary import Vocabulary
 from sparkflow.session import Session
 from sparkflow.verbs.map import map_blocks, map_rows
-from sparkflow.verbs.reduce import reduce
+from sparkflow.verbs.reduce import gather, reduce
 
 __version__ = "0.1.0"
 
 __all__ = [
     "FunctionError",
     "HashTable",
+    "Mergeable",
+    "MutableDenseHashTable",
     "MutableHashTable",
     "NotInitializedError",
     "Session",
@@ -29,6 +35,9 @@ __all__ = [
     "SparkflowWarning",
     "StateLostError",
     "Variable",
+    "Vocabulary",
+    "cached",
+    "gather",
     "map_blocks",
     "map_rows",
     "reduce",

@@ -37,6 +37,12 @@ class Runtime(Protocol):
     def parcel(self, home: Any) -> Parcel | None:
         """A resource's snapshot, if it is Spark that is pickling it just now."""
 
+    def collect(self, frame: Any, names: list[str]) -> list[Any]:
+        """Some columns of a frame, as Arrow arrays."""
+
+    def settings(self) -> Any:
+        """The `CacheSettings` of the running application."""
+
     def to_frame(self, spark: Any, table: Any) -> Any:
         """A Spark DataFrame from an Arrow table."""
 

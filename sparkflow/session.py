@@ -10,11 +10,13 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from sparkflow import context, runtime
+from sparkflow.cache.folder import CacheSettings
 from sparkflow.columns import frames
 from sparkflow.columns.types import to_spark_field
 from sparkflow.context import Parcel
 from sparkflow.engines import jvm
 from sparkflow.engines.base import Frame
+from sparkflow.engines.classic import cache_settings
 from sparkflow.engines.spark_frame import from_arrow
 from sparkflow.errors import BadTypeError, BadValueError, NotInitializedError
 from sparkflow.resources.handle import handle_for
@@ -45,7 +47,6 @@ class Session:
         self._own = runtime.Runtime() if local else None if spark is None else runtime.of(spark)
         self._local = local
         self._named: dict[str, Home] = {}
-        self._made: weakref.WeakSet[Home] = weakref.WeakSet()
         self._private: weakref.WeakSet[Home] = weakref.WeakSet()
         self._seen: runtime.Runtime | None = None
         self._closed = False
@@ -85,11 +86,11 @@ class Session:
             self._require_open()
             names = self._runtime.shared
             held = names.get(name) if name is not None and shared else None
-            if held is not None and (strict or held.strict or held not in self._made):
+            if held is not None and (strict or held.strict or held.owner is not self):
                 require_same(held, home)
                 home = held
             else:
-                self._made.add(home)
+                home.owner = self
                 if name is not None and shared:
                     names[name], home.strict = home, strict
                 else:
@@ -183,6 +184,14 @@ class _Services:
             return None
         engine = runtime.current().spark or runtime.engine_of(SparkSession.builder.getOrCreate())
         return engine.outpost(home).snapshot(home)
+
+    def collect(self, frame: Any, names: list[str]) -> list[Any]:
+        wrapped = frame_of(frame)
+        return wrapped.arrays([wrapped.find(name, "from_df") for name in names])
+
+    def settings(self) -> CacheSettings:
+        sc = jvm.running_context()
+        return CacheSettings() if sc is None else cache_settings(sc)
 
     def to_frame(self, spark: Any, table: Any) -> Any:
         fields = [to_spark_field(field) for field in table.schema]

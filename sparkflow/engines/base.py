@@ -15,6 +15,8 @@ from sparkflow.cache.folder import CacheSettings
 from sparkflow.cache.leases import Leases
 from sparkflow.context import Parcel
 from sparkflow.engines.outpost import Outpost
+from sparkflow.engines.scopes import OUTPOSTS
+from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.phase.pieces import Haul
 from sparkflow.phase.receipts import Book, Receipt
 from sparkflow.phase.replica import Bound, Place
@@ -59,6 +61,33 @@ class Frame(ABC):
     lazy = True
     streaming = False
     case_sensitive = True
+
+    def matches(self, name: str) -> list[int]:
+        """The columns of this name, as the engine compares names."""
+        found = [place for place, own in enumerate(self.names) if own == name]
+        if found or self.case_sensitive:
+            return found
+        return [place for place, own in enumerate(self.names) if own.lower() == name.lower()]
+
+    def find(self, name: Any, asker: str, remedy: str = "") -> int:
+        """The position of the one column of this name."""
+        if not isinstance(name, str):
+            raise BadTypeError(f"{asker} needs a column name, not {name!r}")
+        found = self.matches(name)
+        if not found:
+            raise BadValueError(
+                f"{asker} needs a column {name!r}, but the columns are {self.names}{remedy}"
+            )
+        if len(found) > 1:
+            raise BadValueError(
+                f"{asker} needs the column {name!r}, which is ambiguous: {len(found)} columns "
+                "have that name; rename them with toDF"
+            )
+        return found[0]
+
+    @abstractmethod
+    def arrays(self, columns: list[int]) -> list[Any]:
+        """Some whole columns, on the driver."""
 
     @abstractmethod
     def field(self, position: int) -> Any:
@@ -154,7 +183,8 @@ class Engine(ABC):
                 if not home.outposts[stopped].holds_writes:
                     del home.outposts[stopped]
             if self not in home.outposts:
-                home.outposts[self] = self.outposts[home.spec.id] = Outpost(self, home)
+                outpost = OUTPOSTS[home.spec.scope](self, home)
+                home.outposts[self] = self.outposts[home.spec.id] = outpost
             return self.outposts[home.spec.id]
 
     def open_book(self, phase: int, book: Book) -> None:

@@ -65,22 +65,31 @@ def _nothing(place: Place) -> Iterator[tuple[int, bytes]]:
     return iter(())
 
 
+_settings: weakref.WeakKeyDictionary[Any, CacheSettings] = weakref.WeakKeyDictionary()
+
+
+def cache_settings(sc: Any) -> CacheSettings:
+    """The application's settings for the session cache."""
+    if sc not in _settings:
+        default, size = CacheSettings(), functools.partial(jvm.byte_setting, sc)
+        _settings[sc] = CacheSettings(
+            size("spark.sparkflow.cache.foldSize", str(default.fold_bytes)),
+            size("spark.sparkflow.cache.maxPartialSize", str(default.partial_bytes)),
+            size("spark.sparkflow.cache.maxSharedSize", str(default.shared_bytes)),
+            plain_text=jvm.flag(sc, "spark.sparkflow.cache.allowPlainText")
+            or not jvm.flag(sc, "spark.io.encryption.enabled"),
+        )
+    return _settings[sc]
+
+
 class ClassicEngine(SparkEngine):
     """One Spark application."""
 
     def __init__(self, spark: Any) -> None:
         self.spark, self.sc = spark, spark.sparkContext
-        sc, default = self.sc, CacheSettings()
+        sc = self.sc
         size = functools.partial(jvm.byte_setting, sc)
-        encrypted = jvm.setting(sc, "spark.io.encryption.enabled", "false").lower() == "true"
-        allowed = jvm.setting(sc, "spark.sparkflow.cache.allowPlainText", "false").lower() == "true"
-        settings = CacheSettings(
-            size("spark.sparkflow.cache.foldSize", str(default.fold_bytes)),
-            size("spark.sparkflow.cache.maxPartialSize", str(default.partial_bytes)),
-            size("spark.sparkflow.cache.maxSharedSize", str(default.shared_bytes)),
-            plain_text=allowed or not encrypted,
-        )
-        super().__init__(settings, size("spark.driver.maxResultSize", "1g"))
+        super().__init__(cache_settings(sc), size("spark.driver.maxResultSize", "1g"))
         inline = size("spark.sparkflow.maxReceiptSize", str(INLINE_BYTES))
         self.inline_bytes = min(inline, self.result_bytes // 4)
         self.post = Post(sc)
@@ -145,6 +154,9 @@ class ClassicFrame(SparkFrame):
     def head(self, rows: int) -> Frame:
         with self.engine.job("sample rows"):
             return self.engine.frame(jvm.head(self.source, rows).coalesce(1))
+
+    def batches(self, frame: Any) -> list[Any]:
+        return jvm.collect_arrow(frame)
 
     def pin(self, columns: list[int], outputs: list[Output]) -> Pinned:
         with self.engine.job("fix the input's partitions"):

@@ -33,9 +33,9 @@ def is_being_pickled_by_spark() -> bool:
     return any(frame.f_code.co_name == "_prepare_for_python_RDD" for frame in context.frames())
 
 
-def setting(sc: Any, name: str, default: str) -> str:
-    """A setting of the application."""
-    return str(sc._conf.get(name, default))
+def flag(sc: Any, name: str, default: bool = False) -> bool:
+    """A setting of the application that is true or false."""
+    return bool(sc._jsc.sc().conf().getBoolean(name, default))
 
 
 def byte_setting(sc: Any, name: str, default: str) -> int:
@@ -147,6 +147,11 @@ def head(frame: Any, rows: int) -> DataFrame:
     taken = frame._jdf.toDF().takeAsList(rows)
     spark = frame.sparkSession
     return DataFrame(spark._jsparkSession.createDataFrame(taken, frame._jdf.schema()), spark)
+
+
+def collect_arrow(frame: Any) -> list[Any]:
+    """A frame's Arrow batches. `toArrow` is not in 3.5."""
+    return list(frame._collect_as_arrow())
 
 
 def _status(sc: Any) -> Any:

@@ -139,6 +139,9 @@ class LocalFrame(Frame):
     def collect(self, body: Body, columns: list[int], title: str) -> list[Any]:
         return [payload for _, payload in self.run(body, columns)]
 
+    def arrays(self, columns: list[int]) -> list[Any]:
+        return [self.column(position) for position in columns]
+
     def pin(self, columns: list[int], outputs: list[Output]) -> Pinned:
         return _Pinned(self, columns)
 

@@ -55,7 +55,7 @@ class Post:
 
     def __init__(self, sc: Any) -> None:
         self._sc = sc
-        self._encrypted = jvm.setting(sc, "spark.io.encryption.enabled", "false").lower() == "true"
+        self._encrypted = jvm.flag(sc, "spark.io.encryption.enabled")
         self._limit = jvm.byte_setting(sc, "spark.sparkflow.maxSnapshotSize", "32g")
         self._lock = threading.Lock()
         self._dropped: collections.deque[tuple[jvm.Watch, str, int]] = collections.deque()

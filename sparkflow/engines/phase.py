@@ -36,6 +36,7 @@ class Phase:
         self.task = replace(task, phase=self.id, inline_bytes=share)
         self.lock = threading.RLock()
         self.changes: Changes | None = None  # once covered: those not yet applied
+        self.applied: set[str] = set()  # the resources that it was reduced into
         self.book = Book(homes)
         self._pinned: Pinned | None = pinned
         engine.open_book(self.id, self.book)
@@ -66,6 +67,12 @@ class Phase:
             self.engine.close_book(self.id)
         if runner.drained > _SWEEP_BYTES:
             self.engine.sweep()
+
+    def applied_to(self, home: Home) -> None:
+        """A resource has taken this phase's changes, or has turned them down as a replay."""
+        self.applied.add(home.spec.id)
+        (self.changes or {}).pop(home.spec.id, None)
+        self.book.clear(home)
 
     def done(self) -> Iterable[int] | None:
         """The partitions that have made their writes to shared state; None for all."""

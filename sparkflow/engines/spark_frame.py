@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import functions as sql
 
 from sparkflow.cache.folder import CacheSettings
@@ -23,7 +24,9 @@ from sparkflow.phase.inputs import wire_name
 from sparkflow.phase.pieces import Haul
 from sparkflow.phase.replica import Pickled
 from sparkflow.phase.task import MapTask
+from sparkflow.resources import cached
 from sparkflow.resources.home import Home
+from sparkflow.values.casting import whole
 
 _DIRECT_BYTES = 64 * 2**20  # below this in all, a shuffle costs more than it saves the driver
 _SHARD_BYTES = 16 * 2**20
@@ -86,7 +89,7 @@ class SparkEngine(Engine):
 
     def apply(self, frame: Any, body: Body, schema: Any, name: str) -> Any:
         """`mapInArrow`, for a frame whose columns have wire names and types."""
-        site = worker.Site(self.token, self.settings, self.leases.expiry())
+        site = worker.Site(self.token, self.settings, self.leases.expiry(), cached.epochs())
         return frame.mapInArrow(worker.entry(site, body, name), schema)
 
     def records(self, frame: Any, body: Body, labels: tuple[int, ...] | None = None) -> Any:
@@ -125,6 +128,17 @@ class SparkFrame(Frame):
     def collect(self, body: Body, columns: list[int], title: str) -> list[Any]:
         with self.engine.job(title):
             return [row[1] for row in self.engine.records(self.outgoing(columns), body).collect()]
+
+    @abstractmethod
+    def batches(self, frame: Any) -> list[Any]:
+        """Collect a DataFrame as Arrow batches."""
+
+    def arrays(self, columns: list[int]) -> list[Any]:
+        with self.engine.job("collect columns"):
+            batches = self.batches(self.outgoing(columns))
+        if not batches:
+            return [pa.array([], self.field(position).type) for position in columns]
+        return [whole(column) for column in pa.Table.from_batches(batches).columns]
 
     def carried(self, columns: list[int], outputs: list[Output]) -> list[int]:
         """The columns that go to Python: those that the function takes, then the rest."""

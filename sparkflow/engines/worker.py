@@ -18,6 +18,7 @@ from sparkflow.errors import SparkflowError
 from sparkflow.phase import pieces
 from sparkflow.phase.inputs import batch_of
 from sparkflow.phase.replica import Place
+from sparkflow.resources import cached
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Site:
     driver: str
     settings: CacheSettings
     expiry: Expiry
+    epochs: dict[str, str]  # of `cached` functions, for those that the worker imports itself
 
     def enter(self) -> Place:
         """Where this task is. Expired files are deleted on the way in."""
@@ -34,6 +36,7 @@ class Site:
         assert task is not None
         folder = Folder.of_worker(self.driver, self.settings)
         folder.sweep(self.expiry)
+        cached.adopt(self.epochs, self.settings)
         return Place(folder, task.stageId(), task.partitionId(), task.getLocalProperty)
 
 

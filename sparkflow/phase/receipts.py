@@ -88,6 +88,7 @@ class Book:
 
     def clear(self, home: Home) -> None:
         """This resource has the phase's writes now."""
+        self._homes.pop(home.spec.id, None)
         home.unreduced.pop(self._key, None)
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from sparkflow.resources.fingerprint import code_names
 from sparkflow.resources.home import MAKER_MODULES, MAKER_PACKAGES, Home
 
 _OPAQUE = (types.ModuleType, types.FrameType, types.CodeType, logging.Logger, logging.Handler)
@@ -109,14 +110,6 @@ def _function_edges(
                 yield held, name, part
                 if issubclass(type(part), types.ModuleType) and part not in modules:
                     modules.append(part)
-
-
-def code_names(code: types.CodeType) -> Iterator[str]:
-    """The globals and attributes that some code, or code nested in it, names."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from code_names(constant)
 
 
 def _is_users(module: str) -> bool:

@@ -50,6 +50,7 @@ class Access:
 
     def __init__(self, spec: Spec, device: str) -> None:
         self.spec, self.device = spec, device
+        self.version: Any = uuid.uuid4() if spec.mutable else 0  # differs where the contents may
         self.lock = threading.RLock()
         self.memo: dict[Any, Any] = {}
         self.buffer = Buffer()

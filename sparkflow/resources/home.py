@@ -50,6 +50,7 @@ class Home(LocalAccess):
     def __init__(self, spec: Spec, value: Value) -> None:
         super().__init__(spec, "server" if spec.scope == "global" else "driver", value)
         self.version = 0
+        self.owner: Any = None  # the session that it was made in
         self.batch_id: int | None = None
         self.initial: Value | None = None  # what `reset` goes back to
         self.checkpointed = True

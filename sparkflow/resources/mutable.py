@@ -9,6 +9,7 @@ from sparkflow.resources.access import Spec
 from sparkflow.resources.buffers import REMOVE, TableBuffer
 from sparkflow.resources.handle import check_scope, label
 from sparkflow.resources.home import Home
+from sparkflow.resources.static import HashTable, static_copy
 from sparkflow.resources.table import Table
 from sparkflow.values.fields import Field
 from sparkflow.values.keys import Keys, KeyType, parse_part
@@ -45,7 +46,7 @@ class MutableHashTable(Table):
         scope: str = "partition",
     ) -> None:
         what = label("MutableHashTable", name if shared_name is None else shared_name)
-        layout = _layout(KeyType.declare(key_dtype), value_dtype, default_value, merge, what)
+        layout = mutable_layout(KeyType.declare(key_dtype), value_dtype, default_value, merge, what)
         spec = Spec("MutableHashTable", shared_name or name, what, layout, check_scope(scope))
         self._start(spec, layout.create(), shared_name, checkpoint)
 
@@ -82,8 +83,14 @@ class MutableHashTable(Table):
         """Forget every key."""
         self._writer().write("reset")
 
+    def freeze(self) -> HashTable:
+        """A private `HashTable` with the contents as they are now."""
+        return static_copy(self._layout, *self._reader().read("export"))
 
-def _layout(key_type: KeyType, dtype: Any, default: Any, merge: Any, what: str) -> TableLayout:
+
+def mutable_layout(
+    key_type: KeyType, dtype: Any, default: Any, merge: Any, what: str
+) -> TableLayout:
     rule, part = Rule.parse(merge, _RULES), parse_part(dtype, "value_dtype")
     if isinstance(part, type):
         if rule.name not in ("none", "last"):

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from sparkflow import context
+from sparkflow.columns import decode
+from sparkflow.columns.types import is_vector
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.resources.access import Spec
 from sparkflow.resources.handle import label
 from sparkflow.resources.home import Home
 from sparkflow.resources.table import Table
 from sparkflow.values.fields import Field
-from sparkflow.values.keys import KeyType
+from sparkflow.values.keys import Column, Keys, KeyType
 from sparkflow.values.rules import Rule
 from sparkflow.values.table import TableLayout, TableValue, build_static
+
+_DUPLICATES = ("raise", "first", "last")
 
 
 class HashTable(Table):
@@ -38,6 +45,66 @@ class HashTable(Table):
     ) -> None:
         self._build(keys, values, default_value, shared_name, name, "raise")
 
+    @classmethod
+    def from_dict(
+        cls,
+        d: Mapping[Any, Any],
+        default_value: Any,
+        *,
+        shared_name: str | None = None,
+        name: str | None = None,
+    ) -> HashTable:
+        """A table from a mapping. With a dict default, each value is a dict of the same columns."""
+        if not isinstance(d, Mapping):
+            raise BadTypeError(f"expected a dict, not {type(d).__name__}")
+        values: Any = list(d.values())
+        if isinstance(default_value, dict):
+            for key, row in d.items():
+                if not isinstance(row, Mapping) or row.keys() != default_value.keys():
+                    raise BadValueError(f"{key!r} has {row!r}; expected {list(default_value)}")
+            values = {column: [row[column] for row in values] for column in default_value}
+        return cls(list(d), values, default_value, shared_name=shared_name, name=name)
+
+    @classmethod
+    def from_df(
+        cls,
+        df: Any,
+        key: str | Sequence[str],
+        value: str | Sequence[str],
+        default_value: Any,
+        *,
+        duplicates: str = "raise",
+        shared_name: str | None = None,
+        name: str | None = None,
+    ) -> HashTable:
+        """A table from columns of a frame. Eager: they come to the driver as Arrow batches.
+
+        A list as `key` makes composite keys. A list as `value` takes a dict default, and lookups
+        then give `{column: values}`. `duplicates` says what two different values for one key
+        mean: `"raise"`, or keep the `"first"` or the `"last"` in the frame's order.
+        """
+        if duplicates not in _DUPLICATES:
+            raise BadValueError(f"duplicates={duplicates!r}; expected one of {_DUPLICATES}")
+        key_names, value_names = ([n] if isinstance(n, str) else list(n) for n in (key, value))
+        if not key_names or not value_names:
+            raise BadValueError("from_df needs at least one key column and one value column")
+        names = key_names + value_names
+        columns = dict(zip(names, context.runtime.collect(df, names), strict=True))
+        for column, array in columns.items():
+            if decode.null_rows(array) is not None:
+                raise BadValueError(f"column {column!r} has nulls; use dropna or fillna first")
+        keys = columns[key] if isinstance(key, str) else tuple(columns[n] for n in key_names)
+        arrays = {
+            n: decode.to_block(columns[n], f"column {n!r}")
+            if is_vector(columns[n].type)
+            else columns[n]
+            for n in value_names
+        }
+        table = cls.__new__(cls)
+        values = arrays[value] if isinstance(value, str) else arrays
+        table._build(keys, values, default_value, shared_name, name, duplicates)
+        return table
+
     def _build(
         self,
         keys: Any,
@@ -62,6 +129,14 @@ class HashTable(Table):
         layout = value.layout
         spec = Spec("HashTable", shared_name or name, layout.what, layout, mutable=False)
         self._declare(Home(spec, value), shared=shared_name is not None, strict=True)
+
+
+def static_copy(layout: TableLayout, keys: list[Column], values: list[Column]) -> HashTable:
+    """A private `HashTable` of what another table exported."""
+    layout = replace(layout, rule=Rule("none"), what=label("HashTable", None))
+    table = HashTable.__new__(HashTable)
+    table._adopt(build_static(layout, Keys(keys, (len(keys[0]),)), values, "last"), None, None)
+    return table
 
 
 def _fields(values: Any, default: Any, key_axes: int) -> tuple[Field, ...]:

@@ -40,7 +40,8 @@ class Field:
         if kind := text_kind(values):
             return cls.declare(name, kind, default)
         array = natural(values, "values")
-        typed = hasattr(values, "dtype") or hasattr(values, "type")
+        first = values[0] if isinstance(values, list) and values else values
+        typed = hasattr(first, "dtype") or hasattr(first, "type")
         if not array.size and (kind := text_kind(default)):
             return cls.declare(name, kind, default)
         dtype = array.dtype

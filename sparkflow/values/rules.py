@@ -20,6 +20,7 @@ _TASK_WRITES = {
     "function": ("accumulate",),
     "mean": ("accumulate",),
     "last": ("assign", "insert", "remove"),
+    "object": ("local", "set_local"),
     "replica_mean": (*_ADDING, "assign", "apply_gradient"),
 }
 NAMES = ("sum", "min", "max", "mean", "last", "replica_mean")

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkflow.errors import BadTypeError, BadValueError
+from sparkflow.values import buckets
 from sparkflow.values.casting import Array, exact
 from sparkflow.values.cells import Cells, Rows
 from sparkflow.values.fields import Field
@@ -154,6 +155,12 @@ class TableValue:
         touched = self.index.columns(self.cells.occupied(len(self.index)))
         hidden = self.base.contains(Keys(touched, (len(touched[0]),)))
         return self.base.size() - int(hidden.sum()) + self.cells.live
+
+    def num_buckets(self) -> int:
+        """The buckets of a dense table."""
+        if self.base is not None:
+            return buckets.count(self.base.num_buckets(), self.size())
+        return buckets.count(self.store.arrays["buckets"].item(0), self.cells.peak)
 
     def export(self) -> tuple[list[Column], list[Column]]:
         """Copies of the live keys and values."""

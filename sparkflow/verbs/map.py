@@ -109,7 +109,7 @@ def _outputs(frame: Frame, fields: list[Any], *, trim: bool) -> list[Output]:
     """The result's columns. A new one takes the place of the first that has its name."""
     outputs = [] if trim else [Output(position) for position in range(len(frame.names))]
     for field in fields:
-        replaced = [] if trim else parameters.matches(frame, field.name)
+        replaced = [] if trim else frame.matches(field.name)
         places = [place for place, output in enumerate(outputs) if output.position in replaced]
         for place in reversed(places):
             del outputs[place]

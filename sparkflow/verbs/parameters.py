@@ -21,31 +21,6 @@ _SPARSE = re.compile(r"\bcsr_(array|matrix)\b")
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def matches(frame: Frame, name: str) -> list[int]:
-    """The columns of this name, as the frame's engine compares names."""
-    found = [place for place, own in enumerate(frame.names) if own == name]
-    if found or frame.case_sensitive:
-        return found
-    return [place for place, own in enumerate(frame.names) if own.lower() == name.lower()]
-
-
-def find_column(frame: Frame, name: Any, asker: str, remedy: str = "") -> int:
-    """The position of the one column of this name."""
-    if not isinstance(name, str):
-        raise BadTypeError(f"{asker} needs a column name, not {name!r}")
-    found = matches(frame, name)
-    if not found:
-        raise BadValueError(
-            f"{asker} needs a column {name!r}, but the columns are {frame.names}{remedy}"
-        )
-    if len(found) > 1:
-        raise BadValueError(
-            f"{asker} needs the column {name!r}, which is ambiguous: {len(found)} columns have "
-            "that name; rename them with toDF"
-        )
-    return found[0]
-
-
 def signature(function: Any) -> inspect.Signature:
     """The signature of a user's function."""
     if not callable(function):
@@ -79,7 +54,7 @@ def bind(
 
     def add(name: str, keyword: str | None, annotation: Any) -> None:
         remedy = f"; to feed it another, pass feed_dict={{{name!r}: 'column'}}"
-        position = find_column(frame, fed.pop(name, name), f"parameter {name!r} of {what}", remedy)
+        position = frame.find(fed.pop(name, name), f"parameter {name!r} of {what}", remedy)
         if position not in columns:
             columns.append(position)
         field, form = frame.field(position), _form(annotation)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import sparkflow as sf
 from sparkflow.resources.handle import home_of
 
-MUTABLE = {"mutable": sf.MutableHashTable}
+MUTABLE = {"mutable": sf.MutableHashTable, "dense": sf.MutableDenseHashTable}
 
 
 def filled(kind):
@@ -30,6 +30,10 @@ def static(key_dtype, value_dtype, keys, values, default):
 
 MAKERS = {name: filled(kind) for name, kind in MUTABLE.items()} | {
     "static": static,
+    "frozen": lambda *arguments: filled(sf.MutableHashTable)(*arguments).freeze(),
+    "from_dict": lambda _, __, keys, values, default: sf.HashTable.from_dict(
+        dict(zip(keys, values, strict=True)), default
+    ),
     "pickled": lambda *arguments: pickle.loads(pickle.dumps(static(*arguments))),
 }
 every_kind = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
@@ -117,13 +121,22 @@ def test_writes_agree_with_a_dict(kind, types, data):
 
 
 @pytest.mark.parametrize(
-    ("merge", "methods"), [("last", ["insert", "remove"]), ("sum", ["accumulate"])]
+    ("scope", "merge", "methods"),
+    [
+        ("partition", "last", ["insert", "remove"]),
+        ("partition", "sum", ["accumulate"]),
+        ("executor", "last", ["insert", "remove"]),
+        ("executor", "sum", ["insert", "remove", "accumulate"]),
+    ],
 )
 @given(types=types, data=st.data())
-def test_writes_in_a_task_agree_with_a_dict(merge, methods, types, data):
+def test_writes_in_a_task_agree_with_a_dict(scope, merge, methods, types, data):
     types = (types[0], "int") if (merge, types[1]) == ("sum", "str") else types
     value_dtype, _, default = VALUES[types[1]]
-    table, model = sf.MutableHashTable(KEYS[types[0]][0], value_dtype, default, merge=merge), {}
+    table, model = (
+        sf.MutableHashTable(KEYS[types[0]][0], value_dtype, default, merge=merge, scope=scope),
+        {},
+    )
     first, *steps = draw_steps(data, types, methods)
     apply_steps(table, model, [first], default)
     mapped = sf.map_rows(

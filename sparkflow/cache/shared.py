@@ -1,0 +1,79 @@
+"""Objects that an executor builds once, and that all its workers map."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from sparkflow.cache import packing
+from sparkflow.cache.folder import Folder, entries, locked
+from sparkflow.errors import BadTypeError, CacheError, LimitError
+
+AREA = "shared"
+
+
+def get(folder: Folder, key: str, build: Callable[[], Any], what: str) -> tuple[Any, int, bool]:
+    """The object for a key, its size in bytes, and whether this call built it.
+
+    Workers that ask at once take turns, so one builds. If that one dies, the next takes over.
+    """
+    folder.require_plain_text(f"{what}, with shared=True,")
+    area = folder.make(AREA)
+    path = area / f"{key}.object"
+    with locked(area / f"{key}.lock"):
+        with contextlib.suppress(OSError, CacheError, pa.ArrowException):  # absent, or damaged
+            os.utime(path)  # the time of last use, by which others are evicted
+            return packing.load(path), path.stat().st_size, False
+        built = build()
+        try:
+            packed = packing.Packed(built)
+        except Exception as error:
+            raise BadTypeError(
+                f"{what} returned a {type(built).__name__}, which cannot be pickled and so cannot "
+                f"be shared ({error}); use @sf.cached without shared=True"
+            ) from error
+        limit = folder.settings.shared_bytes
+        if packed.size > limit:
+            raise LimitError(
+                f"{what} returned {packed.size:,} bytes, and spark.sparkflow.cache.maxSharedSize "
+                f"is {limit:,}"
+            )
+        with locked(area / "eviction"):
+            _evict(area, limit - packed.size)
+            try:
+                packed.save(path)
+            except OSError as error:
+                raise CacheError(f"the result of {what} cannot be stored: {error}") from error
+            return packing.load(path), packed.size, True
+
+
+def _evict(area: Path, room: int) -> None:
+    """Delete the least recently used objects until the rest fit. Their readers go on unharmed."""
+    held = []
+    for entry in entries(area):
+        if entry.name.endswith(".object"):
+            held.append((entry.stat().st_mtime_ns, entry.stat().st_size, Path(entry.path)))
+        elif entry.name.endswith(".draft"):  # of a builder that was killed
+            os.unlink(entry.path)
+    used = sum(size for _, size, _ in held)
+    for _, size, path in sorted(held):
+        if used <= room:
+            break
+        path.unlink()
+        path.with_suffix(".lock").unlink(missing_ok=True)
+        used -= size
+
+
+def delete(folder: Folder, prefix: str, kept: str) -> None:
+    """Delete the objects whose key starts with `prefix`, unless it starts with `kept`."""
+    area = folder.path(AREA)
+    if area.is_dir():
+        with locked(area / "eviction"):
+            for entry in entries(area):
+                if entry.name.startswith(prefix) and not entry.name.startswith(kept):
+                    os.unlink(entry.path)

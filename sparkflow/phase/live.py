@@ -1,0 +1,185 @@
+"""Executor scope: one live copy per executor, as the driver's snapshot plus layers of changes.
+
+`reduce` seals the layers under a new round number, and takes them. Tasks delete a sealed layer
+only once their snapshot includes its round, so a `reduce` that fails has changed nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sparkflow.cache.journal import Journal, Layer
+from sparkflow.cache.shared_store import SharedStore
+from sparkflow.context import Parcel
+from sparkflow.errors import CacheError, SparkflowError, WriteError
+from sparkflow.phase import pieces
+from sparkflow.phase.partials import fresh_id
+from sparkflow.phase.replica import Binding, Mode, Outcome, Place, TaskCopy, check_write
+from sparkflow.values.store import Store
+
+
+class LiveBinding(Binding):
+    """`round` is the last one whose layers are part of the snapshot."""
+
+    def __init__(self, spec: Parcel, snapshot: Parcel, lease: int, round: int) -> None:
+        super().__init__(spec, snapshot)
+        self.lease, self.round = lease, round
+
+    def open(self, place: Place, stamp: int, mode: Mode) -> TaskCopy:
+        if mode is Mode.PRIVATE:
+            return super().open(place, stamp, mode)
+        return LiveCopy(self, place, stamp, writable=mode is Mode.WRITE)
+
+
+class LiveCopy(TaskCopy):
+    """A task's view of its executor's copy. Each read and write is atomic among all workers."""
+
+    def __init__(self, binding: LiveBinding, place: Place, stamp: int, *, writable: bool) -> None:
+        super().__init__(binding.spec.open(), f"executor:{place.folder.executor}")
+        place.folder.require_plain_text(f"{self.spec.what}, with scope='executor',")
+        self._snapshot = self.spec.layout.thaw(binding.snapshot.open())
+        self._round, self._stamp = binding.round, stamp
+        self._refusal = None if writable else "only sf.map_rows and sf.map_blocks write"
+        self._written: set[str] = set()
+        self._version: int | None = None
+        self._value: Any = None
+        self._store: SharedStore | None = None
+        self.journal = Journal(place.folder.make(binding.lease))
+        self._open = True
+        with self.journal.locked():
+            self.journal.forget(binding.round)
+
+    def _mapped(self, layer: Layer) -> Store:
+        """A layer's arrays; none, if its files are damaged, and it is then marked as lost."""
+        try:
+            if layer.listing:
+                return SharedStore(self.journal.path(layer), layer.listing)
+        except (FileNotFoundError, ValueError):
+            self.journal.lose(layer)
+        return Store()
+
+    def changes(self, layer: Layer) -> Any:
+        """What was written in a layer. Hold the journal's lock."""
+        return self._snapshot.overlay(self._mapped(layer)).changes(0)
+
+    def current(self, *, writing: bool = False) -> Any:
+        """The value as it is now. Hold the journal's lock."""
+        journal = self.journal
+        if self._version != journal.version or (writing and self._store is None):
+            base = self._snapshot
+            for layer in journal.layers[:-1]:  # sealed by a reduce that this snapshot is older than
+                if layer.listing and (layer.sealed or self._round + 1) > self._round:
+                    base = base.overlay(self._mapped(layer)).copy()
+            store = self._mapped(journal.layers[-1])
+            if writing and not isinstance(store, SharedStore):
+                journal.path(journal.layers[-1]).mkdir(mode=0o700, exist_ok=True)
+                store = SharedStore(journal.path(journal.layers[-1]), {})
+            self._store = store if isinstance(store, SharedStore) else None
+            self._value, self._version = base.overlay(store), journal.version
+            self._value.stamp = self._stamp
+        return self._value
+
+    def read(self, method: str, *args: Any) -> Any:
+        with self.lock:
+            if not self._open:
+                return getattr(self._snapshot, method)(*args)
+            with self.journal.locked():
+                return getattr(self.current(), method)(*args)
+
+    def write(self, method: str, *args: Any) -> None:
+        with self.lock:
+            if refusal := self._refusal or check_write(self.spec, method):
+                what = self.spec.what
+                raise WriteError(f"{what} cannot be written ({method}) in this task: {refusal}")
+            try:
+                with self.journal.locked():
+                    self._write(method, args)
+            except OSError as error:
+                raise CacheError(
+                    f"{self.spec.what} cannot be written on {self.device}: {error}; see that "
+                    "spark.local.dir has room"
+                ) from error
+
+    def _write(self, method: str, args: tuple[Any, ...]) -> None:
+        journal, value = self.journal, self.current(writing=True)
+        layer, whole = journal.layers[-1], False
+        journal.flag(writing=True)
+        try:
+            getattr(value, method)(*args)
+            self._written.add(layer.id)
+            whole = True
+        except SparkflowError:
+            whole = True  # a value checks before it changes anything
+            raise
+        finally:
+            assert self._store is not None
+            if whole and self._store.listing != layer.listing:
+                layer.listing = dict(self._store.listing)
+                journal.publish()
+                self._version = journal.version
+            elif whole:
+                journal.flag(writing=False)
+
+    def finish(self, rows: int) -> Outcome:
+        return Outcome(copies=tuple(self._written))
+
+    def close(self) -> None:
+        with self.lock:
+            if self._open:
+                self.journal.close()
+            self._open, self._refusal = False, "the task that this handle came from has ended"
+            self._value = self._store = None
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The note of a task that looked at one executor's copy."""
+
+    executor: str
+    layers: tuple[str, ...]
+    lost: tuple[str, ...]
+    value: Any = None  # frozen, for `gather`
+
+
+@dataclass(frozen=True)
+class Collect:
+    """An errand for every executor: seal the copy and return its changes, or return its value.
+
+    `round` is None for the value. Layers in `skipped` are with the driver already.
+    """
+
+    binding: LiveBinding
+    round: int | None
+    skipped: frozenset[str]
+    shards: int
+    wanted: bool = True  # False where the driver only seals layers in order to drop them
+
+    def __call__(self, place: Place) -> Iterator[tuple[int, bytes]]:
+        spec = self.binding.spec.open()
+        layouts = {spec.id: spec.layout}
+        total = pieces.Total(layouts)
+        note = Sighting(place.folder.executor, (), ())
+        if place.folder.path(self.binding.lease).is_dir():
+            copy = LiveCopy(self.binding, place, 0, writable=False)
+            try:
+                with copy.journal.locked():
+                    note = self._look(copy, note.executor, total)
+            finally:
+                copy.close()
+        return pieces.cut(fresh_id(), note, total.result(), layouts, self.shards)
+
+    def _look(self, copy: LiveCopy, executor: str, total: pieces.Total) -> Sighting:
+        journal, value = copy.journal, None
+        if self.round is None:
+            value = copy.current().copy().freeze()
+            layers = journal.layers
+        else:
+            journal.seal(self.round)
+            layers = [layer for layer in journal.layers[:-1] if layer.id not in self.skipped]
+            for layer in layers if self.wanted else ():
+                if (changes := copy.changes(layer)) is not None:
+                    total.add({copy.spec.id: changes})
+        whole = tuple(layer.id for layer in layers if layer.listing)
+        return Sighting(executor, whole, tuple(layer.id for layer in layers if layer.lost), value)

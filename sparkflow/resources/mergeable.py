@@ -1,0 +1,60 @@
+"""`Mergeable`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from sparkflow.errors import BadTypeError
+from sparkflow.resources.access import Spec
+from sparkflow.resources.handle import Resource, label
+from sparkflow.resources.home import Home
+from sparkflow.values.objects import ObjectLayout, ObjectValue
+from sparkflow.values.rules import Rule
+
+T = TypeVar("T")
+
+
+class Mergeable(Resource, Generic[T]):
+    """Any Python object that can be pickled and merged: a set, a sketch, a top-k.
+
+    `create()` gives the identity of `merge`. `merge(a, b)` is associative and commutative, may
+    change `a`, and returns the result. Each task changes its own `local`, and `sf.reduce` merges
+    those so that every row counts once. It is private to its session.
+
+    >>> seen = sf.Mergeable(set, set.union)
+    >>> sorted(sf.reduce(seen, sf.map_rows(lambda x: seen.local.add(x), pa.table({"x": [2, 1]}))))
+    [1, 2]
+    """
+
+    def __init__(
+        self, create: Callable[[], T], merge: Callable[[T, T], T], *, name: str | None = None
+    ) -> None:
+        what = label("Mergeable", name)
+        if not (callable(create) and callable(merge)):
+            raise BadTypeError(f"{what} needs two functions, create() and merge(a, b)")
+        layout = ObjectLayout(create, Rule("object", merge), what)
+        home = Home(Spec("Mergeable", name, what, layout, volatile=True), ObjectValue(layout))
+        home.initial = ObjectValue(layout)
+        self._declare(home)
+
+    @property
+    def local(self) -> T:
+        """The object to change: in a task its own, from `create()`; elsewhere the value itself.
+
+        Threads that share it have to take turns, unless the object is itself thread-safe.
+        """
+        return self._writer().write("local")  # type: ignore[no-any-return]
+
+    @local.setter
+    def local(self, item: T) -> None:
+        self._writer().write("set_local", item)
+
+    @property
+    def value(self) -> T:
+        """A copy of the merged object."""
+        return self._reader().read("snapshot")  # type: ignore[no-any-return]
+
+    def reset(self) -> None:
+        """Go back to `create()`."""
+        self._writer().write("reset")
