@@ -18,8 +18,10 @@ from sparkflow.resources.static import HashTable
 from sparkflow.resources.variable import Variable
 from sparkflow.resources.vocabulary import Vocabulary
 from sparkflow.session import Session
+from sparkflow.verbs.fold import aggregate, reduce_blocks, reduce_rows
 from sparkflow.verbs.map import map_blocks, map_rows
 from sparkflow.verbs.reduce import gather, reduce
+from sparkflow.verbs.shapes import analyze, append_shape, print_schema
 
 __version__ = "0.1.0"
 
@@ -36,9 +38,15 @@ __all__ = [
     "StateLostError",
     "Variable",
     "Vocabulary",
+    "aggregate",
+    "analyze",
+    "append_shape",
     "cached",
     "gather",
     "map_blocks",
     "map_rows",
+    "print_schema",
     "reduce",
+    "reduce_blocks",
+    "reduce_rows",
 ]

@@ -17,6 +17,7 @@ SETTINGS = {
     "spark.driver.extraJavaOptions": QUICK_JVM,
     "spark.executor.extraJavaOptions": QUICK_JVM,
     "spark.deploy.maxExecutorRetries": "-1",
+    "spark.python.daemon.module": "tests.warm_daemon",
     "spark.log.level": "OFF",
     "spark.scheduler.minRegisteredResourcesRatio": "1",
     "spark.shuffle.io.maxRetries": "0",
@@ -128,9 +129,9 @@ class Trace:
             return False
         return True
 
-    def meet(self, count=2):
+    def meet(self, count=2, name="meeting"):
         """In a task: wait until tasks in this many processes are here at once."""
-        folder = self.path.with_suffix(".meeting")
+        folder = self.path.with_suffix(f".{name}")
         folder.mkdir(exist_ok=True)
         (folder / str(os.getpid())).touch()
         wait_until(lambda: len(list(folder.iterdir())) >= count, "the other tasks")

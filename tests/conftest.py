@@ -25,7 +25,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker("own_spark")
         if "spark" in names or item.get_closest_marker("own_spark"):
             item.add_marker("spark")
-    items.sort(key=lambda item: [bool(item.get_closest_marker(m)) for m in ("spark", "own_spark")])
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """`own_spark("name")` groups the tests that ask for the same Spark."""
+    own = list(item.iter_markers("own_spark"))
+    return (
+        bool(item.get_closest_marker("spark")),
+        bool(own),
+        [mark.args for mark in own if mark.args],
+    )
 
 
 @pytest.fixture(scope="session")

@@ -110,11 +110,17 @@ def _from_tensor(block: Array, nulls: Array | None, kind: Any, what: str) -> Any
         return _list(items, np.full(len(block), block.shape[1]), None, kind, what)
     if pa.types.is_struct(kind) and block.ndim == 1:
         _check_names(block.dtype.names or (), kind, what)
-        children = [_from_numpy(block[field.name], field.type, what) for field in kind]
+        children = [_from_numpy(_part(block, field.name), field.type, what) for field in kind]
         return (
             _struct(children, kind, None, what) if children else pa.array([{}] * len(block), kind)
         )
     raise CastError(f"{what} has rows of shape {block.shape[1:]}, which is not {describe(kind)}")
+
+
+def _part(block: Array, name: str) -> Array:
+    """One field of a structured array. A masked array's own indexing warns of its fill value."""
+    data, mask = np.asarray(block)[name], getattr(block, "mask", None)
+    return data if mask is None else np.ma.MaskedArray(data, mask[name])
 
 
 def spread(column: Any, kept: Array) -> Any:

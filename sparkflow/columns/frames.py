@@ -10,7 +10,8 @@ import pyarrow as pa
 from sparkflow.columns import infer
 from sparkflow.columns.decode import objects, to_rows
 from sparkflow.columns.encode import block_to_arrow
-from sparkflow.columns.types import SHAPE, is_number, normal, plain_field
+from sparkflow.columns.types import SHAPE, is_number, is_vector, normal, plain_field
+from sparkflow.columns.vectors import to_ml_vectors
 from sparkflow.values.casting import whole
 
 
@@ -60,10 +61,27 @@ def _from_objects(series: Any, name: str) -> Any:
     rows = [None if isinstance(row, float) and row != row else row for row in series]
     if not any(hasattr(row, "__len__") and not isinstance(row, str | bytes) for row in rows):
         try:
-            return whole(pa.array(series))
+            array = whole(pa.array(series))
+            narrow = pa.types.is_decimal128(array.type)  # Arrow gives just the digits it saw
+            return array.cast(pa.decimal128(38, array.type.scale)) if narrow else array
         except (pa.ArrowException, OverflowError):
             pass  # the general path names the values
     return block_to_arrow(rows, infer.rows_type(rows, name), f"column {name!r}")
+
+
+def with_shapes(frame: Any, shapes: dict[int, tuple[int, ...]]) -> Any:
+    """The same frame with shapes for some columns."""
+    if not is_arrow(frame):
+        shaped = frame.copy()
+        declared = {names(frame)[position]: list(shape) for position, shape in shapes.items()}
+        shaped.attrs = frame.attrs | {SHAPE: frame.attrs.get(SHAPE, {}) | declared}
+        return shaped
+    schema = frame.schema
+    for position, shape in shapes.items():
+        field = schema.field(position)
+        added = (field.metadata or {}) | {SHAPE.encode(): json.dumps(shape)}
+        schema = schema.set(position, field.with_metadata(added))
+    return type(frame).from_arrays(frame.columns, schema=schema)
 
 
 def build(like: Any, columns: list[Any], rows: int, *, same_rows: bool) -> Any:
@@ -105,6 +123,8 @@ def _build_pandas(like: Any, columns: list[Any], rows: int, same_rows: bool) -> 
 def _to_series(field: Any, values: Any) -> Any:
     import pandas as pd
 
+    if is_vector(field.type):
+        return pd.Series(objects(to_ml_vectors(values)))
     if pa.types.is_nested(field.type):
         cells = (
             row.copy() if hasattr(row, "flags") else row for row in to_rows(values, field.name)

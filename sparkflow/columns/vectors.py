@@ -101,6 +101,14 @@ def is_ml_vector(value: Any) -> bool:
     return type(value).__name__ in ("DenseVector", "SparseVector")
 
 
+def to_ml_vectors(column: Any) -> list[Any]:
+    """PySpark's vector objects, as `toPandas` gives them; None for a null."""
+    from pyspark.ml.linalg import VectorUDT  # slow to import
+
+    read = VectorUDT().deserialize
+    return [row and read(tuple(row.values())) for row in column.to_pylist()]
+
+
 def from_block(block: Any, nulls: Array | None, what: str) -> Any:
     """The vectors that are the rows of a dense or SciPy matrix."""
     rows, width = block.shape

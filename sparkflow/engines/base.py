@@ -13,10 +13,13 @@ from typing import Any
 
 from sparkflow.cache.folder import CacheSettings
 from sparkflow.cache.leases import Leases
+from sparkflow.columns.types import describe
 from sparkflow.context import Parcel
 from sparkflow.engines.outpost import Outpost
 from sparkflow.engines.scopes import OUTPOSTS
 from sparkflow.errors import BadTypeError, BadValueError
+from sparkflow.phase.aggregation import Aggregation
+from sparkflow.phase.folding import FoldTask
 from sparkflow.phase.pieces import Haul
 from sparkflow.phase.receipts import Book, Receipt
 from sparkflow.phase.replica import Bound, Place
@@ -104,6 +107,22 @@ class Frame(ABC):
     @abstractmethod
     def collect(self, body: Body, columns: list[int], title: str) -> list[Any]:
         """The payloads of the records that `body` yields for each partition."""
+
+    def fold(self, task: FoldTask, columns: list[int], title: str) -> list[Any]:
+        """The states of a fold, few enough for the driver to merge."""
+        return self.collect(task.partition, columns, title)
+
+    @abstractmethod
+    def aggregate(self, task: Aggregation, columns: list[int]) -> Any:
+        """The aggregated frame, of the user's kind. `columns` start with the keys."""
+
+    @abstractmethod
+    def with_shapes(self, shapes: dict[int, tuple[int, ...]]) -> Any:
+        """The user's frame with shapes in some columns' metadata."""
+
+    def type_name(self, position: int) -> str:
+        """A column's type, as Spark names it."""
+        return describe(self.field(position).type)
 
     @abstractmethod
     def pin(self, columns: list[int], outputs: list[Output]) -> Pinned:

@@ -158,6 +158,9 @@ class ClassicFrame(SparkFrame):
     def batches(self, frame: Any) -> list[Any]:
         return jvm.collect_arrow(frame)
 
+    def partitions(self, frame: Any) -> int | None:
+        return jvm.partitions(frame)
+
     def pin(self, columns: list[int], outputs: list[Output]) -> Pinned:
         with self.engine.job("fix the input's partitions"):
             return _Pinned(self.engine, self.outgoing(self.carried(columns, outputs)), len(columns))

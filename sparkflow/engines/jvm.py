@@ -142,6 +142,17 @@ class PinnedRdd:
         return DataFrame(jdf, self._spark)
 
 
+def partitions(frame: Any) -> int | None:
+    """A frame's number of partitions; None where finding out would run its shuffles."""
+    execution = frame._jdf.queryExecution()
+    if (
+        execution.executedPlan().nodeName() == "AdaptiveSparkPlan"
+        or "Exchange" in execution.executedPlan().treeString()
+    ):
+        return None
+    return int(execution.toRdd().getNumPartitions())
+
+
 def head(frame: Any, rows: int) -> DataFrame:
     """The first rows as a local relation. Spark reads only as many partitions as that takes."""
     taken = frame._jdf.toDF().takeAsList(rows)

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,9 @@ from sparkflow.columns import frames
 from sparkflow.context import Parcel
 from sparkflow.engines.base import Body, Engine, Errand, Frame, Output, Pinned
 from sparkflow.phase import pieces
-from sparkflow.phase.inputs import batch_of, filler
+from sparkflow.phase.aggregation import Aggregation
+from sparkflow.phase.grouping import groups
+from sparkflow.phase.inputs import batch_of, filler, in_blocks, joined
 from sparkflow.phase.pieces import Haul
 from sparkflow.phase.replica import Place
 from sparkflow.phase.survey import survey
@@ -142,6 +144,21 @@ class LocalFrame(Frame):
     def arrays(self, columns: list[int]) -> list[Any]:
         return [self.column(position) for position in columns]
 
+    def aggregate(self, task: Aggregation, columns: list[int]) -> Any:
+        partials = self.run(task.before, columns)
+        results = []
+        if partials:
+            shuffled = joined(partials)
+            order, _ = groups(shuffled.columns[: task.keys])
+            batches = in_blocks([shuffled.take(order)], _BATCH_ROWS)
+            results = list(task.after(batches, next(self.engine.places())))
+        fields = [*map(self.field, columns[: task.keys]), *task.outputs]
+        rows = sum(batch.num_rows for batch in results)
+        return frames.build(self.source, _columns(fields, results), rows, same_rows=False)
+
+    def with_shapes(self, shapes: dict[int, tuple[int, ...]]) -> Any:
+        return frames.with_shapes(self.source, shapes)
+
     def pin(self, columns: list[int], outputs: list[Output]) -> Pinned:
         return _Pinned(self, columns)
 
@@ -160,14 +177,18 @@ class LocalFrame(Frame):
             raise
         for receipt in receipts:
             self.engine.deliver(receipt)
-        new = {
-            field.name: (field, pa.chunked_array([b.column(place) for b in batches], field.type))
-            for place, field in enumerate(fields)
-        }
+        new = {field.name: (field, values) for field, values in _columns(fields, batches)}
         chosen = [new[out.field.name] if out.position is None else out.position for out in outputs]
         rows = sum(batch.num_rows for batch in batches)
         same_rows = task.step.by_rows or not task.step.trim
         return frames.build(self.source, chosen, rows, same_rows=same_rows)
+
+
+def _columns(fields: Sequence[Any], batches: list[Any]) -> list[tuple[Any, Any]]:
+    return [
+        (field, pa.chunked_array([batch.column(place) for batch in batches], field.type))
+        for place, field in enumerate(fields)
+    ]
 
 
 class _Pinned(Pinned):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,15 +12,18 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import functions as sql
+from pyspark.sql.types import LongType, StructField
 
 from sparkflow.cache.folder import CacheSettings
-from sparkflow.columns.types import to_arrow_field, to_spark_field
+from sparkflow.columns.types import SHAPE, to_arrow_field, to_spark_field
 from sparkflow.context import Parcel
 from sparkflow.engines import wire, worker
 from sparkflow.engines.base import Body, Engine, Frame, Output
-from sparkflow.errors import BadValueError
+from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.phase import pieces, shipping
+from sparkflow.phase.aggregation import Aggregation
 from sparkflow.phase.faults import recognise
+from sparkflow.phase.folding import FoldTask
 from sparkflow.phase.inputs import wire_name
 from sparkflow.phase.pieces import Haul
 from sparkflow.phase.replica import Pickled
@@ -32,6 +36,7 @@ _DIRECT_BYTES = 64 * 2**20  # below this in all, a shuffle costs more than it sa
 _SHARD_BYTES = 16 * 2**20
 _RECORD_BYTES = 256 * 2**20
 _MAX_SHARDS = 4096
+_FEW_STATES = 16  # partitions whose states the driver merges without help
 
 
 class SparkEngine(Engine):
@@ -139,6 +144,57 @@ class SparkFrame(Frame):
         if not batches:
             return [pa.array([], self.field(position).type) for position in columns]
         return [whole(column) for column in pa.Table.from_batches(batches).columns]
+
+    def partitions(self, frame: Any) -> int | None:
+        """About how many partitions a frame has, where that is cheap to know."""
+        return None
+
+    def fold(self, task: FoldTask, columns: list[int], title: str) -> list[Any]:
+        source = self.outgoing(columns)
+        with self.engine.job(title):
+            states = self.engine.records(source, task.partition)
+            count = self.partitions(source)
+            if count is None or count > _FEW_STATES:
+                # Neighbours merge with one another, so that the order of the rows is kept.
+                width = max(math.isqrt(count or 0), _FEW_STATES)
+                group = sql.expr(f"c0 div {width}")
+                shuffled = states.repartition(*[-(-count // width)] if count else [], group)
+                body = functools.partial(worker.combine_states, task, width)
+                states = self.engine.records(shuffled.sortWithinPartitions("c0"), body)
+            return [row[1] for row in states.collect()]
+
+    def aggregate(self, task: Aggregation, columns: list[int]) -> Any:
+        keys = [self.fields[position] for position in columns[: task.keys]]
+        for key in keys:
+            if "collate" in key.dataType.simpleString():
+                raise BadTypeError(
+                    f"column {key.name!r} has a collation, and aggregate compares keys by their "
+                    "bytes; cast it to string, after lower() if case should not count"
+                )
+        count = StructField("", LongType())
+        cells = [field for held in task.carried for field in (to_spark_field(held), count)]
+        partial = wire.schema([*keys, *cells, count])
+        combined = self.engine.apply(self.outgoing(columns), task.before, partial, "aggregate")
+        names = partial.fieldNames()
+        # Spark's sort spills, so no group and no number of groups has to fit in memory.
+        shuffled = combined.repartition(*names[: task.keys])
+        ordered = shuffled.sortWithinPartitions(*names[: task.keys], names[-1])
+        fields = [*keys, *map(to_spark_field, task.outputs)]
+        return restored(
+            self.engine.apply(ordered, task.after, wire.schema(fields), "aggregate"), fields
+        )
+
+    def with_shapes(self, shapes: dict[int, tuple[int, ...]]) -> Any:
+        added = [{SHAPE: list(shapes[n])} if n in shapes else {} for n in range(len(self.fields))]
+        return wire.renamed(self.source).select(
+            [
+                sql.col(wire_name(n)).alias(field.name, metadata=field.metadata | added[n])
+                for n, field in enumerate(self.fields)
+            ]
+        )
+
+    def type_name(self, position: int) -> str:
+        return str(self.fields[position].dataType.simpleString())
 
     def carried(self, columns: list[int], outputs: list[Output]) -> list[int]:
         """The columns that go to Python: those that the function takes, then the rest."""

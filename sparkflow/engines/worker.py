@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from sparkflow.context import Parcel
 from sparkflow.engines.base import Body, Errand, Records
 from sparkflow.errors import SparkflowError
 from sparkflow.phase import pieces
+from sparkflow.phase.folding import FoldTask
 from sparkflow.phase.inputs import batch_of
 from sparkflow.phase.replica import Place
 from sparkflow.resources import cached
@@ -72,6 +74,17 @@ class Recorded:
 def payloads(batches: Iterable[Any]) -> Iterator[Any]:
     """The payloads in batches of records, in place."""
     return (cell.as_buffer() for batch in batches for cell in batch.column(1))
+
+
+def combine_states(task: FoldTask, width: int, batches: Iterable[Any], place: Place) -> Records:
+    """Merge the states of each run of `width` partitions. They come sorted by partition."""
+    rows = (
+        row
+        for batch in batches
+        for row in zip(batch.column(0).to_pylist(), payloads([batch]), strict=True)
+    )
+    for _, group in itertools.groupby(rows, lambda row: row[0] // width):
+        yield from task.combine((payload for _, payload in group), place)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Input:
     name: str
     form: str = "numpy"  # or "arrow", or "sparse"
     shape: tuple[int, ...] | None = None
+    parameter: str = ""
 
     @property
     def what(self) -> str:

@@ -60,18 +60,30 @@ class LiveCopy(TaskCopy):
             self.journal.lose(layer)
         return Store()
 
-    def changes(self, layer: Layer) -> Any:
-        """What was written in a layer. Hold the journal's lock."""
-        return self._snapshot.overlay(self._mapped(layer)).changes(0)
+    def replay(self, layers: list[Layer]) -> tuple[Any, dict[str, Any]]:
+        """The snapshot with these layers applied, and each one's changes. Hold the lock."""
+        value, changes = self._snapshot, {}
+        for layer in layers:
+            if (own := value.overlay(self._mapped(layer)).changes(0)) is not None:
+                value = value.copy() if value is self._snapshot else value
+                value.absorb(own)
+                changes[layer.id] = own
+        return value, changes
 
-    def current(self, *, writing: bool = False) -> Any:
+    def changes(self, layers: list[Layer]) -> dict[str, Any]:
+        """Each layer's changes, on top of those before it. Hold the lock."""
+        if not layers:
+            return {}
+        value, changes = self.replay(layers[:-1])
+        last = value.overlay(self._mapped(layers[-1])).changes(0)
+        return changes if last is None else changes | {layers[-1].id: last}
+
+    def _current(self, *, writing: bool = False) -> Any:
         """The value as it is now. Hold the journal's lock."""
         journal = self.journal
         if self._version != journal.version or (writing and self._store is None):
-            base = self._snapshot
-            for layer in journal.layers[:-1]:  # sealed by a reduce that this snapshot is older than
-                if layer.listing and (layer.sealed or self._round + 1) > self._round:
-                    base = base.overlay(self._mapped(layer)).copy()
+            # Sealed layers that are still here belong to a reduce that the snapshot predates.
+            base, _ = self.replay(journal.layers[:-1])
             store = self._mapped(journal.layers[-1])
             if writing and not isinstance(store, SharedStore):
                 journal.path(journal.layers[-1]).mkdir(mode=0o700, exist_ok=True)
@@ -86,7 +98,7 @@ class LiveCopy(TaskCopy):
             if not self._open:
                 return getattr(self._snapshot, method)(*args)
             with self.journal.locked():
-                return getattr(self.current(), method)(*args)
+                return getattr(self._current(), method)(*args)
 
     def write(self, method: str, *args: Any) -> None:
         with self.lock:
@@ -103,7 +115,7 @@ class LiveCopy(TaskCopy):
                 ) from error
 
     def _write(self, method: str, args: tuple[Any, ...]) -> None:
-        journal, value = self.journal, self.current(writing=True)
+        journal, value = self.journal, self._current(writing=True)
         layer, whole = journal.layers[-1], False
         journal.flag(writing=True)
         try:
@@ -173,13 +185,13 @@ class Collect:
     def _look(self, copy: LiveCopy, executor: str, total: pieces.Total) -> Sighting:
         journal, value = copy.journal, None
         if self.round is None:
-            value = copy.current().copy().freeze()
-            layers = journal.layers
+            layers = list(journal.layers)
+            value = copy.replay(layers)[0].freeze()
         else:
             journal.seal(self.round)
             layers = [layer for layer in journal.layers[:-1] if layer.id not in self.skipped]
-            for layer in layers if self.wanted else ():
-                if (changes := copy.changes(layer)) is not None:
+            for name, changes in copy.changes(journal.layers[:-1] if self.wanted else []).items():
+                if name not in self.skipped:
                     total.add({copy.spec.id: changes})
         whole = tuple(layer.id for layer in layers if layer.listing)
         return Sighting(executor, whole, tuple(layer.id for layer in layers if layer.lost), value)

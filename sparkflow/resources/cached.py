@@ -71,9 +71,7 @@ class Cached(Generic[P, R]):
         if self._sent is not None:
             return self._sent
         task = context.current_task()
-        if (task is not None and self._known is not None and self._known[0]() is task) or (
-            context.on_worker() and self._known is not None
-        ):
+        if self._known and (context.on_worker() or (task and self._known[0]() is task)):
             code = self._known[1]
         else:
             code = fingerprint(self._function)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import numbers
 import reprlib
 from typing import Any, TypeAlias
@@ -188,8 +189,16 @@ def fits(bound: int, dtype: DType) -> bool:
     return bound <= limits(dtype)[1]
 
 
+def decimal_room() -> Any:
+    """A context in which sums of decimals are exact: Python keeps 28 digits, and Spark 38."""
+    return decimal.localcontext(decimal.Context(prec=80))
+
+
 def add(a: Array, b: Array, what: str) -> Array:
     """`a + b` in the type of `a`; an integer overflow raises."""
+    if a.dtype.kind == "O":
+        with decimal_room():
+            return np.asarray(a + b, object)
     if a.dtype.kind not in "iu":
         return np.asarray(a + b)
     if a.dtype == b.dtype and fits(magnitude(a) + magnitude(b), a.dtype):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparkflow.errors import BadTypeError, BadValueError
-from sparkflow.values.casting import Array, DType, add, exact, fits, magnitude
+from sparkflow.values.casting import Array, DType, add, decimal_room, exact, fits, magnitude
 
 _ADDING = ("accumulate", "assign_add", "scatter_add")
 _TASK_WRITES = {
@@ -104,7 +104,8 @@ class Rule:
         if self.adds and _may_overflow(rows):
             totals = np.add.reduceat(rows.astype(object), starts, axis=0)
             return exact(totals, rows.dtype, f"the sum for {what}")
-        return np.asarray(self.ufunc.reduceat(rows, starts, axis=0, dtype=rows.dtype))
+        with decimal_room():
+            return np.asarray(self.ufunc.reduceat(rows, starts, axis=0, dtype=rows.dtype.type))
 
     def _fold_pairs(self, rows: Array, starts: Array, what: str) -> Array:
         """Halve every run at once, so that the function is called log(n) times."""
@@ -124,6 +125,8 @@ def _may_overflow(rows: Array) -> bool:
 
 
 def _call_elementwise(function: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
+    if not a.size:
+        return a
     try:
         result = np.asarray(function(a.copy(), b.copy()))
         if result.shape == a.shape:

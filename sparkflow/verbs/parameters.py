@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sparkflow.columns.types import describe, is_number, is_vector, shape_of
@@ -39,17 +39,27 @@ def signature(function: Any) -> inspect.Signature:
         ) from None
 
 
-def bind(
-    function: Any, frame: Frame, feed_dict: Mapping[str, str] | None, nulls: str = "raise"
-) -> tuple[Inputs, list[int]]:
-    """The function's inputs, and the positions of the columns that they read."""
-    parameters, what = signature(function).parameters, name_of(function)
+def check_nulls(nulls: Any) -> str:
+    """Check a `nulls=` argument."""
     if nulls not in NULLS:
         raise BadValueError(f"nulls={nulls!r}; expected one of {NULLS}")
+    return str(nulls)
+
+
+def bind(
+    function: Any,
+    frame: Frame,
+    feed_dict: Mapping[str, str] | None,
+    nulls: str = "raise",
+    first: Sequence[int] = (),
+) -> tuple[Inputs, list[int]]:
+    """The function's inputs, and the positions of the columns that they read, after `first`."""
+    parameters, what = signature(function).parameters, name_of(function)
+    check_nulls(nulls)
     if not isinstance(feed_dict, Mapping | None):
         raise BadTypeError(f"feed_dict={feed_dict!r}; expected {{'parameter': 'column'}}")
     fed = dict(feed_dict or {})
-    columns: list[int] = []
+    columns = list(first)
     inputs: list[Input] = []
 
     def add(name: str, keyword: str | None, annotation: Any) -> None:
@@ -60,7 +70,9 @@ def bind(
         field, form = frame.field(position), _form(annotation)
         if form == "sparse":
             _check_sparse(field)
-        inputs.append(Input(keyword, columns.index(position), field.name, form, shape_of(field)))
+        inputs.append(
+            Input(keyword, columns.index(position), field.name, form, shape_of(field), name)
+        )
 
     skipped = False
     for name, parameter in parameters.items():

@@ -300,6 +300,7 @@ def test_an_upstream_observation_is_warned_of(spark):
 NO_REUSE = {"spark.python.worker.reuse": "false"}
 
 
+@pytest.mark.own_spark("no reuse")
 def test_state_outlives_the_python_workers(own_spark, trace):
     spark, summing = own_spark(settings=NO_REUSE), Summing()
     wait_for_executors(spark)
@@ -310,6 +311,7 @@ def test_state_outlives_the_python_workers(own_spark, trace):
     assert len(trace.lines()) == 100
 
 
+@pytest.mark.own_spark("no reuse", "last")
 def test_an_unrelated_accumulator_raises(own_spark, sparks, trace):
     spark = own_spark(settings=NO_REUSE)
     driver = os.getpid()

@@ -5,18 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 
 import sparkflow as sf
 from tests.clusters import local_dir, wait_for_executors, wait_until
 from tests.spark.test_counted_once import NO_REUSE
 
-KEYS = 500_000
+KEYS = 700_000  # larger than any file that other tests leave on this Spark
 
 
 def files_of_at_least(folder, size):
     return [str(p) for p in Path(folder).rglob("*") if p.is_file() and p.stat().st_size >= size]
 
 
+@pytest.mark.own_spark("no reuse")
 def test_a_snapshot_is_stored_once_per_executor(own_spark, trace):
     spark = own_spark(settings=NO_REUSE)
     wait_for_executors(spark)
