@@ -18,7 +18,7 @@ from sparkflow.resources.static import HashTable
 from sparkflow.resources.variable import Variable
 from sparkflow.resources.vocabulary import Vocabulary
 from sparkflow.session import Session
-from sparkflow.verbs.fold import aggregate, reduce_blocks, reduce_rows
+from sparkflow.verbs.fold import aggregate, cache_blocks, reduce_blocks, reduce_rows
 from sparkflow.verbs.map import map_blocks, map_rows
 from sparkflow.verbs.reduce import gather, reduce
 from sparkflow.verbs.shapes import analyze, append_shape, print_schema
@@ -41,6 +41,7 @@ __all__ = [
     "aggregate",
     "analyze",
     "append_shape",
+    "cache_blocks",
     "cached",
     "gather",
     "map_blocks",

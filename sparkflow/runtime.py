@@ -12,6 +12,7 @@ from sparkflow.engines import jvm
 from sparkflow.engines.base import Engine
 from sparkflow.engines.classic import ClassicEngine
 from sparkflow.engines.local import LocalEngine
+from sparkflow.engines.spark_frame import SparkEngine
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.resources.home import Home
 
@@ -23,13 +24,25 @@ class Runtime:
 
     def __init__(self) -> None:
         self.shared: dict[str, Home] = {}
-        self.spark: Engine | None = None
+        self.spark: SparkEngine | None = None
         self.application: Any = None
 
     @functools.cached_property
     def local(self) -> LocalEngine:
         """The engine for pandas frames and Arrow tables."""
         return LocalEngine()
+
+    def engines(self) -> list[Engine]:
+        """Those that have been used, and can still run tasks."""
+        used = [self.spark, vars(self).get("local")]
+        return [engine for engine in used if engine is not None and engine.alive]
+
+    @property
+    def name(self) -> str:
+        """How a session describes it."""
+        if self.application is None or self.stopped:
+            return "no Spark running"
+        return f"Spark application {self.application.appName!r}"
 
     @property
     def stopped(self) -> bool:
@@ -64,6 +77,8 @@ def of(spark: Any) -> Runtime:
         return runtime
 
 
-def engine_of(spark: Any) -> Any:
+def engine_of(spark: Any) -> SparkEngine:
     """The engine of a `SparkSession`."""
-    return of(spark).spark
+    engine = of(spark).spark
+    assert engine is not None
+    return engine

@@ -9,13 +9,13 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from sparkflow import context, runtime
+from sparkflow import context, display, runtime, stats
 from sparkflow.cache.folder import CacheSettings
 from sparkflow.columns import frames
 from sparkflow.columns.types import to_spark_field
 from sparkflow.context import Parcel
 from sparkflow.engines import jvm
-from sparkflow.engines.base import Frame
+from sparkflow.engines.base import Engine, Frame
 from sparkflow.engines.classic import cache_settings
 from sparkflow.engines.spark_frame import from_arrow
 from sparkflow.errors import BadTypeError, BadValueError, NotInitializedError
@@ -128,6 +128,31 @@ class Session:
                 del self._runtime.shared[name]
         _free([home], "it was dropped")
 
+    def _homes(self) -> set[Home]:
+        with runtime.lock:
+            return {*self._runtime.shared.values(), *self._private}
+
+    def stats(self) -> dict[str, Any]:
+        """What is held where. Eager: it runs a task on every executor, and prints as tables.
+
+        `"resources"` lists those that this session can reach. `"executors"` has, for each, the
+        `"bytes"` in its session cache, at most `"snapshot_bytes"` more of shipped snapshots, and
+        the `"hits"` and `"builds"` of `cached` loaders. `"recomputed"` has the runtime's last
+        100 repairs, each with its number of partitions and the reason.
+        """
+        self._require_open()
+        return stats.collect(self._homes(), self._runtime.engines())
+
+    def _title(self) -> str:
+        where = "in process" if self._local else self._runtime.name
+        return f"Session ({'closed' if self._closed else where})"
+
+    def __repr__(self) -> str:
+        return display.as_text(self._title(), stats.resource_rows(self._homes()))
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._title(), stats.resource_rows(self._homes()))
+
     def close(self) -> None:
         """Free the private resources. A second call does nothing."""
         with runtime.lock:
@@ -173,6 +198,10 @@ def frame_of(source: Any) -> Frame:
     return frame
 
 
+def _pickling_engine() -> Engine:
+    return runtime.current().spark or runtime.engine_of(SparkSession.builder.getOrCreate())
+
+
 class _Services:
     """`context.Runtime`: what resources ask of the layers above them."""
 
@@ -182,16 +211,18 @@ class _Services:
     def parcel(self, home: Home) -> Parcel | None:
         if jvm.running_context() is None or not jvm.is_being_pickled_by_spark():
             return None
-        engine = runtime.current().spark or runtime.engine_of(SparkSession.builder.getOrCreate())
-        return engine.outpost(home).snapshot(home)
+        return _pickling_engine().outpost(home).snapshot(home)
 
     def collect(self, frame: Any, names: list[str]) -> list[Any]:
         wrapped = frame_of(frame)
         return wrapped.arrays([wrapped.find(name, "from_df") for name in names])
 
     def settings(self) -> CacheSettings:
-        sc = jvm.running_context()
-        return CacheSettings() if sc is None else cache_settings(sc)
+        if jvm.running_context() is None:
+            return CacheSettings()
+        if jvm.is_being_pickled_by_spark():
+            return _pickling_engine().settings  # which also gets sparkflow to the executors
+        return cache_settings(jvm.running_context())
 
     def to_frame(self, spark: Any, table: Any) -> Any:
         fields = [to_spark_field(field) for field in table.schema]

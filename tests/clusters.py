@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import psutil
+import pyspark
 from pyspark.sql import SparkSession
 
 ROOT = Path(__file__).parents[1]
@@ -140,3 +143,63 @@ class Trace:
 def local_dir():
     """In a task: its executor's first local folder."""
     return os.environ["SPARK_LOCAL_DIRS"].split(",")[0]
+
+
+class Standalone:
+    """A real master and two workers of one core. Their hosts differ, which speculation needs."""
+
+    HOSTS = ("127.0.0.1", "localhost")
+
+    def __init__(self, folder, environment=None):
+        self._folder, self._processes = Path(folder), []
+        prepare_environment()
+        options = (
+            f"{QUICK_JVM} -Dspark.master.rest.enabled=false -Dspark.deploy.maxExecutorRetries=-1"
+        )
+        own = {"SPARK_DAEMON_JAVA_OPTS": options, "SPARK_LOCAL_DIRS": str(self._folder)}
+        self._environment = (environment or os.environ) | own | {"SPARK_HOME": pyspark.__path__[0]}
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self._port = probe.getsockname()[1]
+        self.url = f"spark://127.0.0.1:{self._port}"
+
+    def _start(self, name, role, *arguments):
+        command = [Path(pyspark.__path__[0], "bin/spark-class"), f"org.apache.spark.deploy.{role}"]
+        log = self._folder / f"{name}.log"
+        with log.open("w") as output:
+            self._processes.append(
+                subprocess.Popen(
+                    [*command, "--webui-port", "0", *arguments],
+                    env=self._environment,
+                    stdout=output,
+                    stderr=output,
+                )
+            )
+        return log
+
+    def _listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._port)) == 0
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.__exit__)
+            self._start("master", "master.Master", "--host", "127.0.0.1", "--port", str(self._port))
+            wait_until(self._listening, "the master")
+            for host in self.HOSTS:
+                work = str(self._folder / host)
+                self._start(
+                    host, "worker.Worker", "-h", host, "-c", "1", "-m", "1g", "-d", work, self.url
+                )
+            stack.pop_all()
+        return self
+
+    def __exit__(self, *error):
+        for started in self._processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                family = psutil.Process(started.pid).children(recursive=True)
+                started.kill()
+                for process in family:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
+            started.wait()

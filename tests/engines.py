@@ -59,7 +59,11 @@ class PandasEngine(ArrowEngine):
     def frame(self, ddl, rows, partitions=4):
         import pandas as pd
 
-        return super().frame(ddl, rows).to_pandas(types_mapper=pd.ArrowDtype)
+        table = super().frame(ddl, rows)
+        # NumPy-backed, unless that would lose a type or make floats of integers.
+        usual = ("bigint", "double", "string", "array<bigint>", "array<double>")
+        plain = rows and "None" not in repr(rows) and set(self.types(table)) <= set(usual)
+        return table.to_pandas(types_mapper=None if plain else pd.ArrowDtype)
 
 
 class SparkEngine(ArrowEngine):

@@ -7,10 +7,11 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from sparkflow.cache import ownership
 from sparkflow.cache.leases import Expiry
 from sparkflow.errors import CacheError
 
@@ -19,12 +20,13 @@ FOLDER = "sparkflow"
 
 @dataclass(frozen=True)
 class CacheSettings:
-    """How much disk the cache may use. docs/limits.md names the Spark setting for each."""
+    """What workers may use and do. docs/limits.md names the Spark setting for each."""
 
     fold_bytes: int = 2**30
     partial_bytes: int = 64 * 2**30
     shared_bytes: int = 16 * 2**30
     plain_text: bool = True
+    tune_workers: bool = True
 
 
 class Folder:
@@ -34,7 +36,14 @@ class Folder:
     the same for all its Python workers. That folder's path is the executor's identity too.
     """
 
-    def __init__(self, local_dir: str, driver: str, settings: CacheSettings) -> None:
+    def __init__(
+        self,
+        local_dir: str,
+        driver: str,
+        settings: CacheSettings,
+        owner: Callable[[], int | None] = os.getpid,
+    ) -> None:
+        self._owner = owner
         self.executor = hashlib.sha256(os.fsencode(local_dir)).hexdigest()[:12]
         self.settings = settings
         self.top = Path(local_dir, FOLDER)
@@ -43,7 +52,9 @@ class Folder:
     @classmethod
     def of_worker(cls, driver: str, settings: CacheSettings) -> Folder:
         """The folder of the executor that started this Python worker."""
-        return cls(os.environ["SPARK_LOCAL_DIRS"].split(",")[0], driver, settings)
+        return cls(
+            os.environ["SPARK_LOCAL_DIRS"].split(",")[0], driver, settings, ownership.executor_pid
+        )
 
     def path(self, lease: int | str) -> Path:
         """A lease's folder, which may not exist."""
@@ -51,9 +62,15 @@ class Folder:
 
     def make(self, lease: int | str) -> Path:
         """A lease's folder, made if need be."""
-        for folder in (self.top, self._root, self.path(lease)):
-            folder.mkdir(mode=0o700, exist_ok=True)
-        return self.path(lease)
+        path = self.path(lease)
+        if not path.is_dir():
+            new = not self.top.is_dir()
+            for folder in (self.top.parent, self.top, self._root, path):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            if new:
+                ownership.mark(self.top, self._owner())
+                ownership.sweep_neighbours(self.top)
+        return path
 
     def require_plain_text(self, what: str) -> None:
         """Refuse to write where Spark encrypts its own local files."""
@@ -64,10 +81,10 @@ class Folder:
                 "spark.sparkflow.cache.allowPlainText=true"
             )
 
-    def claim(self, lease: int) -> bool:
-        """True for only the first task on this executor that asks under this lease."""
+    def claim(self, lease: int, name: str = "visit") -> bool:
+        """True for only the first task on this executor that asks for a name under a lease."""
         try:
-            (self.make(lease) / "claimed").touch(exist_ok=False)
+            (self.make(lease) / f"{name}.claim").touch(exist_ok=False)
         except OSError:  # claimed already, or the disk is full and the caller has to do without
             return False
         return True

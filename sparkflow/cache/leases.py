@@ -37,6 +37,10 @@ class Leases:
         """Let a lease's files go. It takes no lock, because finalisers call it."""
         self._held.discard(lease)
 
+    def is_held(self, lease: int) -> bool:
+        """Whether a lease has not ended."""
+        return lease in self._held
+
     def expiry(self) -> Expiry:
         """What has ended so far."""
         with self._lock:

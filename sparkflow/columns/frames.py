@@ -103,8 +103,11 @@ def build(like: Any, columns: list[Any], rows: int, *, same_rows: bool) -> Any:
 def _build_pandas(like: Any, columns: list[Any], rows: int, same_rows: bool) -> Any:
     import pandas as pd
 
+    backed = len(like.columns) > 0 and all(isinstance(t, pd.ArrowDtype) for t in like.dtypes)
     series = [
-        like.iloc[:, n].reset_index(drop=True) if isinstance(n, int) else _to_series(*n)
+        like.iloc[:, n].reset_index(drop=True)
+        if isinstance(n, int)
+        else _to_series(n[0], n[1], backed)
         for n in columns
     ]
     built = pd.DataFrame(dict(enumerate(series)), index=pd.RangeIndex(rows))
@@ -120,9 +123,11 @@ def _build_pandas(like: Any, columns: list[Any], rows: int, same_rows: bool) -> 
     return built
 
 
-def _to_series(field: Any, values: Any) -> Any:
+def _to_series(field: Any, values: Any, arrow_backed: bool) -> Any:
     import pandas as pd
 
+    if arrow_backed:
+        return values.to_pandas(types_mapper=pd.ArrowDtype)
     if is_vector(field.type):
         return pd.Series(objects(to_ml_vectors(values)))
     if pa.types.is_nested(field.type):

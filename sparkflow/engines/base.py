@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import functools
+import logging
 import threading
 import uuid
 import weakref
@@ -30,6 +32,7 @@ Records = Iterator[tuple[int, bytes]]  # (shard, payload) pairs
 Body = Callable[[Iterable[Any], Place], Iterator[Any]]
 Errand = Callable[[Place], Records]
 
+_log = logging.getLogger("sparkflow")
 _ABANDONED = 1024  # phases whose frames are gone, remembered only to warn of their writes
 
 
@@ -108,6 +111,10 @@ class Frame(ABC):
     def collect(self, body: Body, columns: list[int], title: str) -> list[Any]:
         """The payloads of the records that `body` yields for each partition."""
 
+    def cached(self) -> Any:
+        """The user's frame, with its blocks kept between uses where that helps."""
+        return self.source
+
     def fold(self, task: FoldTask, columns: list[int], title: str) -> list[Any]:
         """The states of a fold, few enough for the driver to merge."""
         return self.collect(task.partition, columns, title)
@@ -183,6 +190,17 @@ class Engine(ABC):
         """Into how many shards to cut changes of about `size` bytes from each of `sources`."""
         return 1
 
+    def hold(self, key: Any, needed: Callable[[], bool]) -> None:  # noqa: B027
+        """Keep idle executors, with the state that they have just taken on, while `needed()`."""
+
+    def hold_for(self, lease: int) -> None:
+        """`hold` until a lease ends."""
+        self.hold(lease, functools.partial(self.leases.is_held, lease))
+
+    def shipped_bytes(self) -> int:
+        """The size of the snapshots that executors keep in files."""
+        return 0
+
     def release(self, parcel: Parcel) -> None:  # noqa: B027
         """Delete a parcel now, everywhere."""
 
@@ -192,7 +210,8 @@ class Engine(ABC):
     def bind(self, function: Any, what: str | None = None) -> tuple[Bound, list[Home]]:
         """A function with snapshots of the resources that it holds."""
         code, homes = self.code(function, what)
-        return Bound(code, [self.outpost(home).binding(home) for home in homes]), homes
+        bindings = [self.outpost(home).binding(home) for home in homes]
+        return Bound(code, bindings, any(home.spec.written for home in homes)), homes
 
     def outpost(self, home: Home) -> Outpost:
         """What this engine keeps for a resource."""
@@ -205,6 +224,11 @@ class Engine(ABC):
                 outpost = OUTPOSTS[home.spec.scope](self, home)
                 home.outposts[self] = self.outposts[home.spec.id] = outpost
             return self.outposts[home.spec.id]
+
+    def recomputing(self, what: str, partitions: int, count: int, reason: str) -> None:
+        """Log that some partitions are run again, and keep that for `stats`."""
+        _log.warning("running %s again on %d of %d partitions: %s", what, partitions, count, reason)
+        self.recomputed.append({"of": what, "partitions": partitions, "reason": reason})
 
     def open_book(self, phase: int, book: Book) -> None:
         """Start taking a phase's receipts."""
@@ -232,7 +256,9 @@ class Engine(ABC):
         self.note_copies(receipt)
 
     def note_copies(self, receipt: Receipt) -> None:
-        """Remember which executor-scope copies a task wrote to."""
+        """Remember what a task left on its executor."""
+        if receipt.size > 0:
+            self.hold_for(receipt.phase)
         for resource, copy in receipt.copies:
             if (outpost := self.outposts.get(resource)) is not None:
                 outpost.wrote(receipt.executor, copy)

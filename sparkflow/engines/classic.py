@@ -6,28 +6,28 @@ import contextlib
 import functools
 import logging
 import uuid
-import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pyspark import AccumulatorParam
-from pyspark.sql import functions as sql
 
-from sparkflow import context
 from sparkflow.cache.folder import CacheSettings
 from sparkflow.context import Parcel
-from sparkflow.engines import jvm, wire
+from sparkflow.engines import jvm, package
 from sparkflow.engines.base import Errand, Frame, Output, Pinned
+from sparkflow.engines.blocks import Blocks
+from sparkflow.engines.holding import Holder
 from sparkflow.engines.parcels import Post
+from sparkflow.engines.pinned import PinnedInput, PinnedPhase
 from sparkflow.engines.spark_frame import SparkEngine, SparkFrame
 from sparkflow.engines.worker import Visit
-from sparkflow.errors import SparkflowWarning
-from sparkflow.phase.inputs import wire_name
+from sparkflow.phase.blocks import Work
+from sparkflow.phase.folding import FoldTask
 from sparkflow.phase.pieces import Haul
 from sparkflow.phase.receipts import Receipt
 from sparkflow.phase.replica import Place
-from sparkflow.phase.task import INLINE_BYTES, Job, MapTask
+from sparkflow.phase.task import INLINE_BYTES, MapTask
 from sparkflow.resources.home import Home
 
 _log = logging.getLogger("sparkflow")
@@ -78,6 +78,7 @@ def cache_settings(sc: Any) -> CacheSettings:
             size("spark.sparkflow.cache.maxSharedSize", str(default.shared_bytes)),
             plain_text=jvm.flag(sc, "spark.sparkflow.cache.allowPlainText")
             or not jvm.flag(sc, "spark.io.encryption.enabled"),
+            tune_workers=jvm.flag(sc, "spark.sparkflow.tuneWorkers", True),
         )
     return _settings[sc]
 
@@ -93,6 +94,15 @@ class ClassicEngine(SparkEngine):
         inline = size("spark.sparkflow.maxReceiptSize", str(INLINE_BYTES))
         self.inline_bytes = min(inline, self.result_bytes // 4)
         self.post = Post(sc)
+        self._holder = Holder(sc) if jvm.flag(sc, "spark.dynamicAllocation.enabled") else None
+        if (
+            not jvm.is_local(sc)
+            and jvm.flag(sc, "spark.sparkflow.shipPackage", True)
+            and (archive := package.zipped(jvm.temporary_folder(sc)))
+        ):
+            sc.addPyFile(archive)
+        self.blocks: dict[int, Blocks] = {}  # by the id of the frame that `cache_blocks` returned
+        self._placed: dict[int, tuple[list[str], Any]] = {}
         self.report = functools.partial(_report, sc.accumulator([], _Inbox(self)))
 
     @property
@@ -107,6 +117,13 @@ class ClassicEngine(SparkEngine):
 
     def snapshot(self, home: Home) -> Parcel:
         return self.post.parcel(home.current().freeze(), home.spec.what)
+
+    def hold(self, key: Any, needed: Callable[[], bool]) -> None:
+        if self._holder is not None:
+            self._holder.hold(key, needed)
+
+    def shipped_bytes(self) -> int:
+        return self.post.live_bytes()
 
     def release(self, parcel: Parcel) -> None:
         self.post.release(parcel)
@@ -125,19 +142,36 @@ class ClassicEngine(SparkEngine):
             if self.alive:
                 self.sc.removeJobTag(tag)
 
+    def placed(self, per_core: int = 0) -> tuple[Any, int]:
+        """A frame with partitions placed on every executor, and the number of executors.
+
+        An executor gets `per_core` partitions for each of its cores, or else one.
+        """
+        live = jvm.executor_ids(self.sc)
+        known = self._placed.get(per_core)
+        if known is None or known[0] != live:
+            executors = jvm.executors(self.sc)
+            places = [name for name, cores in executors for _ in range(per_core * cores or 1)]
+            anywhere = per_core * self.sc.defaultParallelism or 1  # local mode has no executors
+            frame = (
+                jvm.placed(self.spark, places)
+                if places
+                else self.spark.range(anywhere, numPartitions=anywhere)
+            )
+            known = live, frame
+            if len(executors) == len(live):  # else the driver's record is behind
+                self._placed[per_core] = known
+        return known[1], max(len(live), 1)
+
     def visit(self, errand: Errand, layouts: Parcel, shards: int, attempt: int, title: str) -> Haul:
-        executors = jvm.executors(self.sc)
         # Spark promises no placement. After a miss, ask for every core twice.
-        locations = [name for name, cores in executors for _ in range(2 * cores if attempt else 1)]
-        source = (
-            jvm.placed(self.spark, locations) if locations else self.spark.range(1, numPartitions=1)
-        )
+        source, executors = self.placed(per_core=2 if attempt else 0)
         lease = self.leases.take()
         try:
             haul = self.haul(source, Visit(errand, lease), layouts, shards, title)
         finally:
             self.leases.end(lease)
-        haul.executors = max(len(executors), 1)
+        haul.executors = executors
         return haul
 
     def sweep(self) -> None:
@@ -161,53 +195,32 @@ class ClassicFrame(SparkFrame):
     def partitions(self, frame: Any) -> int | None:
         return jvm.partitions(frame)
 
+    def cached(self) -> Any:
+        same = self.source.select("*")
+        blocks = self.engine.blocks
+        blocks[id(same)] = Blocks(self.engine, self.outgoing(list(range(len(self.names)))))
+        weakref.finalize(same, blocks.pop, id(same), None).atexit = False
+        return same
+
+    def fold(self, task: FoldTask, columns: list[int], title: str) -> list[Any]:
+        blocks = self.engine.blocks.get(id(self.source))
+        if blocks is None:
+            return super().fold(task, columns, title)
+        work = Work(task.partition, tuple(columns), None if task.ordered else task.combine)
+        return blocks.run(work, range(blocks.input.count), title)
+
     def pin(self, columns: list[int], outputs: list[Output]) -> Pinned:
-        with self.engine.job("fix the input's partitions"):
-            return _Pinned(self.engine, self.outgoing(self.carried(columns, outputs)), len(columns))
+        carried = self.carried(columns, outputs)
+        if (blocks := self.engine.blocks.get(id(self.source))) is not None:
+            return PinnedPhase(blocks.input, columns, carried, blocks)
+        source = PinnedInput(self.engine, self.outgoing(carried), len(columns))
+        return PinnedPhase(source, list(range(len(columns))), list(range(len(carried))), None)
 
     def map(
         self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
     ) -> Any:
+        if pinned is None and self.worth_bypassing(task, columns, outputs):
+            return self.bypassed(task, columns, outputs)
         carried = self.carried(columns, outputs)
-        source = pinned.whole() if isinstance(pinned, _Pinned) else self.outgoing(carried)
+        source = pinned.whole() if isinstance(pinned, PinnedPhase) else self.outgoing(carried)
         return self.mapped(source, task, self.engine.report, carried, outputs)
-
-
-class _Pinned(Pinned):
-    def __init__(self, engine: ClassicEngine, frame: Any, taken: int) -> None:
-        self._engine, self._rdd = engine, jvm.PinnedRdd(frame)
-        self._taken = frame.schema.fields[:taken]
-        self.count = self._rdd.count
-        if self._rdd.hides_observation():
-            warnings.warn(
-                "the input of a map that writes state has an observe(), which Spark will not "
-                "report, so Observation.get may wait for ever; observe the mapped frame instead",
-                SparkflowWarning,
-                stacklevel=context.caller_level(),
-            )
-
-    def _tagged(self, frame: Any, columns: list[str]) -> Any:
-        # After pinning, because before it a local relation gives every row partition 0.
-        partition = sql.spark_partition_id().alias("partition")
-        return frame.select(*columns, partition, wire.row_hash(self._taken).alias("hash"))
-
-    def whole(self) -> Any:
-        """Every column and partition, for the user's own actions."""
-        return self._tagged(self._rdd.frame(), ["*"])
-
-    def run(self, task: MapTask, job: Job, layouts: Parcel, properties: dict[str, str]) -> Haul:
-        taken = [wire_name(place) for place in range(len(self._taken))]
-        source = self._tagged(self._rdd.only(job.partitions), taken)
-        engine, title = self._engine, f"reduce: run {task.step.what}"
-        with jvm.local_properties(engine.sc, properties):
-            return engine.haul(
-                source, functools.partial(job.run, task), layouts, job.shards or 1, title
-            )
-
-    def doubt(self, stage: int, *, own: bool) -> str | None:
-        attempts = jvm.stage_attempts(self._engine.sc, stage)
-        if attempts is None:
-            return None if own else "Spark no longer has its record"
-        if attempts > 1:
-            return "Spark ran it in several attempts, between which its input may have changed"
-        return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import pyspark
@@ -26,6 +26,11 @@ def running_context() -> Any:
 def is_running(sc: Any) -> bool:
     """Whether `stop` has not been called."""
     return sc._jsc is not None
+
+
+def is_local(sc: Any) -> bool:
+    """Whether tasks run in the driver's JVM."""
+    return bool(sc.master == "local" or sc.master.startswith("local["))
 
 
 def is_being_pickled_by_spark() -> bool:
@@ -132,7 +137,7 @@ class PinnedRdd:
         dataset = _static(sc, f"org.apache.spark.sql.{'classic.' if SPARK_4 else ''}Dataset")
         return DataFrame(dataset.ofRows(session, plan), self._spark)
 
-    def only(self, partitions: tuple[int, ...]) -> DataFrame:
+    def only(self, partitions: Sequence[int]) -> DataFrame:
         """Some partitions, in ascending order."""
         rdd = self._rdd
         if len(partitions) < self.count:
@@ -172,13 +177,20 @@ def _status(sc: Any) -> Any:
     return sc._jsc.sc().statusStore()
 
 
-def executors(sc: Any) -> list[tuple[str, int]]:
+def executor_ids(sc: Any) -> list[str]:
+    """The executors that the scheduler has just now; none in local mode."""
+    if is_local(sc):
+        return []
+    return sorted(filter(None, sc._jsc.sc().getExecutorIds().mkString(",").split(",")))
+
+
+def executors(sc: Any, *, without_blocks: bool = False) -> list[tuple[str, int]]:
     """The location and number of cores of every live executor."""
     found = []
     listed = _status(sc).executorList(True).iterator()
     while listed.hasNext():
         summary = listed.next()
-        if (name := summary.id()) != "driver":
+        if (name := summary.id()) != "driver" and not (without_blocks and summary.rddBlocks()):
             host = summary.hostPort().rpartition(":")[0]
             found.append((f"executor_{host}_{name}", int(summary.totalCores())))
     return found
@@ -189,6 +201,18 @@ def placed_rdd(sc: Any, locations: list[str]) -> Any:
     pairs = [sc._jvm.scala.Tuple2(location, _seq(sc, [location])) for location in locations]
     tag = _static(sc, "scala.reflect.ClassTag").AnyRef()
     return sc._jsc.sc().makeRDD(sc._jvm.PythonUtils.toSeq(pairs), tag)
+
+
+def cache_block_on(sc: Any, locations: list[str]) -> Any:
+    """Cache a tiny RDD with a block at each location, unless Spark runs its tasks elsewhere."""
+    rdd = placed_rdd(sc, locations).setName("sparkflow: keeps executors that hold state").cache()
+    rdd.count()
+    return rdd
+
+
+def temporary_folder(sc: Any) -> str:
+    """A folder on the driver that Spark deletes when it ends."""
+    return str(sc._temp_dir)
 
 
 def placed(spark: Any, locations: list[str]) -> DataFrame:

@@ -56,6 +56,8 @@ class LiveOutpost(Outpost):
         home = self._home()
         if home is not None and copy not in self._writers and copy not in self._taken:
             self._writers[copy] = executor
+            writers, held, lease = self._writers, self.engine.leases.is_held, self._lease
+            self.engine.hold(lease, lambda: bool(writers) and held(lease))
             if home.spec.layout.rule.name != "none":
                 home.unreduced[self._end] = True
 
@@ -68,8 +70,7 @@ class LiveOutpost(Outpost):
         total, lost, met = Total(layouts), dict[str, str](), set[str]()
         deadline = time.monotonic() + _PATIENCE
         for attempt in range(_ATTEMPTS if self.engine.alive else 0):
-            size = sum(array.nbytes for array in home.value.freeze().values())
-            shards = self.engine.shards(2 * size, len(set(expected.values()))) if seal else 1
+            shards = self.engine.shards(2 * home.nbytes, len(set(expected.values()))) if seal else 1
             errand = Collect(
                 self.binding(home), taking.round, frozenset(taking.layers), shards, wanted
             )

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import shutil
 import sys
 import tempfile
+import uuid
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -46,12 +48,9 @@ class LocalEngine(Engine):
     def __init__(self) -> None:
         super().__init__(CacheSettings())
         self._stages = itertools.count()
-
-    @functools.cached_property
-    def _folder(self) -> Folder:
-        path = tempfile.mkdtemp(prefix="sparkflow-")
+        path = os.path.join(tempfile.gettempdir(), f"sparkflow-{uuid.uuid4().hex}")
+        self._folder = Folder(path, self.token, self.settings)  # made only if it is needed
         weakref.finalize(self, shutil.rmtree, path, ignore_errors=True)
-        return Folder(path, self.token, self.settings)
 
     def places(self, properties: dict[str, str] | None = None) -> Iterator[Place]:
         """Where the tasks of a new stage run."""

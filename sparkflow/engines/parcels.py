@@ -58,6 +58,7 @@ class Post:
         self._encrypted = jvm.flag(sc, "spark.io.encryption.enabled")
         self._limit = jvm.byte_setting(sc, "spark.sparkflow.maxSnapshotSize", "32g")
         self._lock = threading.Lock()
+        self._sizes: weakref.WeakKeyDictionary[Parcel, int] = weakref.WeakKeyDictionary()
         self._dropped: collections.deque[tuple[jvm.Watch, str, int]] = collections.deque()
         self._held: list[tuple[jvm.Watch, str, int]] = []  # dropped by Python, but not by the JVM
 
@@ -77,6 +78,7 @@ class Post:
         else:
             broadcast = jvm.broadcast_file(self._sc, packed)
         parcel = Broadcast(broadcast, mapped=not self._encrypted)
+        self._sizes[parcel] = packed.size
         remains = jvm.Watch(self._sc, broadcast), jvm.broadcast_path(broadcast), packed.size
         weakref.finalize(parcel, self._dropped.append, remains).atexit = False
         return parcel
@@ -84,7 +86,12 @@ class Post:
     def release(self, parcel: Parcel) -> None:
         """Delete a parcel now, although plans may hold it."""
         if isinstance(parcel, Broadcast) and jvm.is_running(self._sc):
+            self._sizes.pop(parcel, None)
             parcel.broadcast.destroy(blocking=True)
+
+    def live_bytes(self) -> int:
+        """The size of the broadcasts in use, of which an executor has at most one copy each."""
+        return sum(self._sizes.values())
 
     def tidy(self, *, now: bool = False) -> None:
         """Spark deletes a broadcast after a JVM collection, which an idle heap never needs."""

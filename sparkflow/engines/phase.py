@@ -129,11 +129,7 @@ class _Runner:
 
     def recomputing(self, partitions: Sequence[int], reason: str) -> None:
         what, count = self._phase.task.step.what, self._pinned.count
-        _log.warning(
-            "running %s again on %d of %d partitions: %s", what, len(partitions), count, reason
-        )
-        event = {"function": what, "partitions": len(partitions), "of": count, "reason": reason}
-        self._engine.recomputed.append(event)
+        self._engine.recomputing(what, len(partitions), count, reason)
 
     def input_changed(self) -> None:
         warnings.warn(

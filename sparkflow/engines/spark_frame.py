@@ -12,10 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import functions as sql
+from pyspark.sql import types
 from pyspark.sql.types import LongType, StructField
 
 from sparkflow.cache.folder import CacheSettings
-from sparkflow.columns.types import SHAPE, to_arrow_field, to_spark_field
+from sparkflow.columns.types import SHAPE, to_arrow, to_arrow_field, to_spark_field
 from sparkflow.context import Parcel
 from sparkflow.engines import wire, worker
 from sparkflow.engines.base import Body, Engine, Frame, Output
@@ -36,6 +37,7 @@ _DIRECT_BYTES = 64 * 2**20  # below this in all, a shuffle costs more than it sa
 _SHARD_BYTES = 16 * 2**20
 _RECORD_BYTES = 256 * 2**20
 _MAX_SHARDS = 4096
+_WIDE = 4  # numbers, or one string or array
 _FEW_STATES = 16  # partitions whose states the driver merges without help
 
 
@@ -94,8 +96,11 @@ class SparkEngine(Engine):
 
     def apply(self, frame: Any, body: Body, schema: Any, name: str) -> Any:
         """`mapInArrow`, for a frame whose columns have wire names and types."""
-        site = worker.Site(self.token, self.settings, self.leases.expiry(), cached.epochs())
-        return frame.mapInArrow(worker.entry(site, body, name), schema)
+        return frame.mapInArrow(worker.entry(self.site(), body, name), schema)
+
+    def site(self) -> worker.Site:
+        """What a task that is made now has to know of the driver."""
+        return worker.Site(self.token, self.settings, self.leases.expiry(), cached.epochs())
 
     def records(self, frame: Any, body: Body, labels: tuple[int, ...] | None = None) -> Any:
         """The frame of the records that `body` yields."""
@@ -201,6 +206,37 @@ class SparkFrame(Frame):
         kept = [output.position for output in outputs if output.position is not None]
         return columns + [position for position in kept if position not in columns]
 
+    def worth_bypassing(self, task: MapTask, columns: list[int], outputs: list[Output]) -> bool:
+        """Whether to keep the columns that a function does not take on the JVM.
+
+        That needs an Arrow UDF (PySpark 4.1), which Spark may skip or cut short, so it is only
+        for functions that write nothing. It queues each row, which pays only for wide ones.
+        """
+        kept = [self.fields[n].dataType for n in self.carried(columns, outputs)[len(columns) :]]
+        fixed = (types.NumericType, types.BooleanType, types.DateType, types.TimestampType)
+        width = sum(1 if isinstance(kind, fixed) else 4 for kind in kept)
+        possible = hasattr(sql, "arrow_udf") and task.step.outputs and not task.bound.writes
+        return bool(possible and width >= _WIDE)
+
+    def bypassed(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Any:
+        """Apply a task to the columns that it takes, beside the others."""
+        fields = list(map(to_spark_field, task.step.outputs))
+        task = replace(task, order=tuple(~place for place in range(len(fields))))
+        body = functools.partial(task.map, report=None)
+        schema = wire.schema([StructField("", field.dataType) for field in fields])
+        function = worker.column_entry(self.engine.site(), body, to_arrow(schema), task.step.verb)
+        # Nondeterministic, or a filter on the output would call the function a second time.
+        udf = vars(sql)["arrow_udf"](function, schema).asNondeterministic()
+        taken = [wire.outgoing(wire_name(n), self.fields[n].dataType) for n in columns]
+        given = sql.struct([c.alias(wire_name(n)) for n, c in enumerate(taken or [sql.lit(False)])])
+        names = [out.field.name if out.field else self.names[out.position or 0] for out in outputs]
+        new = {f.name: wire.incoming(f"new.{wire_name(n)}", f) for n, f in enumerate(fields)}
+        chosen = [
+            new[name] if out.position is None else sql.col(wire_name(out.position)).alias(name)
+            for name, out in zip(names, outputs, strict=True)
+        ]
+        return wire.renamed(self.source).withColumn("new", udf(given)).select(chosen)
+
     def mapped(
         self, source: Any, task: MapTask, report: Any, carried: list[int], outputs: list[Output]
     ) -> Any:
@@ -216,8 +252,9 @@ class SparkFrame(Frame):
             for out in outputs
         ]
         body = functools.partial(replace(task, order=order).map, report=report)
-        name = "map_rows" if task.step.by_rows else "map_blocks"
-        return restored(self.engine.apply(source, body, wire.schema(fields), name), fields)
+        return restored(
+            self.engine.apply(source, body, wire.schema(fields), task.step.verb), fields
+        )
 
 
 def restored(frame: Any, fields: list[Any]) -> Any:

@@ -11,10 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
+from sparkflow.cache import tally
 from sparkflow.cache.folder import CacheSettings, Folder
 from sparkflow.cache.leases import Expiry
 from sparkflow.context import Parcel
+from sparkflow.engines import tuning
 from sparkflow.engines.base import Body, Errand, Records
+from sparkflow.engines.package import Guard
 from sparkflow.errors import SparkflowError
 from sparkflow.phase import pieces
 from sparkflow.phase.folding import FoldTask
@@ -32,10 +35,23 @@ class Site:
     expiry: Expiry
     epochs: dict[str, str]  # of `cached` functions, for those that the worker imports itself
 
-    def enter(self) -> Place:
-        """Where this task is. Expired files are deleted on the way in."""
+    def run(self, body: Body, batches: Iterable[Any]) -> Iterator[Any]:
+        """Be a task."""
+        place = self._enter()
+        try:
+            yield from body(batches, place)
+        except SparkflowError as error:
+            # Its message has the user's lines; sparkflow's own frames would only bury them.
+            raise error.with_traceback(None) from None
+        finally:
+            if counts := cached.take_counts():
+                tally.add(place.folder, counts)
+
+    def _enter(self) -> Place:
         task = TaskContext.get()
         assert task is not None
+        if self.settings.tune_workers:
+            tuning.tune()
         folder = Folder.of_worker(self.driver, self.settings)
         folder.sweep(self.expiry)
         cached.adopt(self.epochs, self.settings)
@@ -45,13 +61,24 @@ class Site:
 def entry(site: Site, body: Body, name: str) -> Any:
     """A function for `mapInArrow`, which Spark shows in plans under `name`."""
 
-    def function(batches):  # type: ignore[no-untyped-def]  # Spark reads annotations as a UDF type
-        try:
-            yield from body(batches, site.enter())
-        except SparkflowError as error:
-            # Its message has the user's lines; sparkflow's own frames would only bury them.
-            raise error.with_traceback(None) from None
+    parts = Guard(), site, body  # in this order, and ahead of anything else of ours
 
+    def function(batches):  # type: ignore[no-untyped-def]  # Spark reads annotations as a UDF type
+        return parts[1].run(parts[2], batches)
+
+    function.__name__ = name
+    return function
+
+
+def column_entry(site: Site, body: Body, kind: Any, name: str) -> Any:
+    """The same as an Arrow UDF, which takes a struct column and returns one of type `kind`."""
+    batched = entry(site, body, name)
+
+    def function(structs):  # type: ignore[no-untyped-def]
+        for batch in batched(batch_of(struct.flatten()) for struct in structs):
+            yield pa.StructArray.from_arrays(batch.columns, fields=list(kind))
+
+    function.__annotations__ = {"structs": Iterator[pa.Array], "return": Iterator[pa.Array]}
     function.__name__ = name
     return function
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import traceback
 from typing import Any
@@ -31,6 +32,8 @@ def explain(error: Exception) -> SparkflowError:
     lines = "".join(traceback.StackSummary.extract(iter(frames), limit=-12).format()).rstrip()
     if type(error).__module__ == errors.__name__ and isinstance(error, SparkflowError):
         return type(error)(f"{error}\n{lines}".rstrip())
+    if isinstance(error, MemoryError) and "PYSPARK_EXECUTOR_MEMORY_MB" in os.environ:
+        lines += "\nspark.executor.pyspark.memory limits this worker, and counts mapped tables too"
     builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
     return function_error(builtin.__name__)(f"{type(error).__name__}: {error}\n{lines}".rstrip())
 

@@ -39,6 +39,7 @@ class FoldTask:
 
     bound: Bound
     fold: Fold
+    ordered: bool  # whether states have to merge in the order of their partitions
 
     def partition(self, batches: Iterable[Any], place: Place) -> Iterator[tuple[int, bytes]]:
         """Yield the state of one partition, unless it has none."""
@@ -110,6 +111,12 @@ class Merges:
 
     what: str
     rules: Any
+
+    @property
+    def has_last(self) -> bool:
+        """Whether any output depends on the order of the blocks."""
+        rules = self.rules.values() if isinstance(self.rules, dict) else [self.rules]
+        return any(rule.name == "last" for rule in rules)
 
     def of(self, name: str) -> Rule:
         """One output's rule."""

@@ -124,6 +124,7 @@ class Bound:
 
     code: Any
     bindings: list[Binding]
+    writes: bool = False  # whether it holds a resource that tasks may write to
 
     @contextlib.contextmanager
     def open(self, place: Place, mode: Mode, stamp: int = 0) -> Iterator[Call]:

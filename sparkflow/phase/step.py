@@ -31,6 +31,11 @@ class Step:
     outputs: tuple[Any, ...] = ()
     inferred: bool = False
 
+    @property
+    def verb(self) -> str:
+        """The name that Spark shows for it."""
+        return "map_rows" if self.by_rows else "map_blocks"
+
     def apply(self, call: Call, batch: Any) -> tuple[list[Any], int]:
         """The new columns for a batch, and their length."""
         if self.by_rows:

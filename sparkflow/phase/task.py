@@ -7,7 +7,7 @@ import contextlib
 import json
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +32,11 @@ def repaired_text(partitions: dict[int, Iterable[int] | None]) -> str:
     return base64.b64encode(zlib.compress(json.dumps(listed).encode())).decode()
 
 
+def digest_of(batch: Any) -> int:
+    """The sum of the hashes of a pinned batch's rows."""
+    return int(batch.column(batch.num_columns - 1).to_numpy().view(np.uint64).sum())
+
+
 def _is_repair(place: Place, phase: int, partition: int) -> bool:
     text = place.property(REPAIRED)
     done = json.loads(zlib.decompress(base64.b64decode(text))).get(str(phase), ()) if text else ()
@@ -54,7 +59,7 @@ class MapTask:
     mode: Mode = Mode.WRITE
 
     def map(
-        self, batches: Iterable[Any], place: Place, report: Callable[[Receipt], None]
+        self, batches: Iterable[Any], place: Place, report: Callable[[Receipt], None] | None
     ) -> Iterator[Any]:
         """Yield the mapped batches, and report a receipt after the last."""
         with contextlib.closing(_Run(self, place)) as run:
@@ -64,7 +69,7 @@ class MapTask:
                 if rows:
                     yield batch_of(chosen or [filler(rows)])
             receipt = run.commit()
-        if self.phase is not None:
+        if self.phase is not None and report is not None:
             report(receipt)
 
     def sample(self, batches: Iterable[Any], place: Place) -> Iterator[tuple[int, bytes]]:
@@ -79,7 +84,7 @@ class MapTask:
 class Job:
     """What `reduce` asks for when it runs partitions itself. Receipts are then task output."""
 
-    partitions: tuple[int, ...]
+    partitions: Sequence[int]
     hashed: frozenset[int] = frozenset()  # only hash these, without calling the function
     shards: int = 0  # if not 0, the changes are task output too, in this many shards
 
@@ -111,8 +116,7 @@ class _Run:
         if self._task.phase is not None:
             if self._partition is None:
                 self._partition = batch.column(batch.num_columns - 2)[0].as_py()
-            hashes = batch.column(batch.num_columns - 1).to_numpy().view(np.uint64)
-            self._digest = self._digest + int(hashes.sum()) & WORD
+            self._digest = self._digest + digest_of(batch) & WORD
 
     def apply(self, batch: Any) -> tuple[list[Any], int]:
         self.count(batch)

@@ -85,6 +85,8 @@ class LocalAccess(Access):
 
     def use_buffer(self, buffer: Buffer) -> None:
         """Start buffering the single writes that `buffer` takes."""
+        while self.buffer.on_retire:
+            self.buffer.on_retire.pop()()
         self.buffer, self.pending = buffer, buffer.pending
 
     def read(self, method: str, *args: Any) -> Any:

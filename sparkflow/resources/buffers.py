@@ -11,16 +11,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from sparkflow.values import strings
 from sparkflow.values.casting import DType, limits
-from sparkflow.values.keys import MAX_KEY_BYTES, KeyType, Part
+from sparkflow.values.keys import MAX_KEY_BYTES, Keys, KeyType, Part
 from sparkflow.values.table import TableLayout, TableValue
 from sparkflow.values.variable import VariableLayout, VariableValue
 
 FULL = 2**16  # items in `pending` at which the handle flushes
 REMOVE: Any = object()
 _SHORT_LIST = 2**10
-_LONGEST = MAX_KEY_BYTES // 4
+LONGEST = MAX_KEY_BYTES // 4
 
 Check = Callable[[Any], bool]
 
@@ -32,6 +34,7 @@ class Buffer:
 
     def __init__(self) -> None:
         self.pending: list[Any] = []
+        self.on_retire: list[Callable[[], None]] = []  # called when nothing will read `pending`
 
     def offer(self, key: Any, value: Any) -> bool:
         """Take one write, or decline it."""
@@ -43,7 +46,7 @@ class Buffer:
 
 def _text_check(kind: Any) -> Check:
     def check(key: Any) -> bool:
-        return type(key) is kind and len(key) < _LONGEST and (key.isascii() or _encodable(key))
+        return type(key) is kind and len(key) < LONGEST and (key.isascii() or _encodable(key))
 
     return check
 
@@ -78,20 +81,27 @@ def _part_check(part: Part) -> Check:
     return lambda key: type(key) is int and low <= key <= high
 
 
+def number_range(dtype: DType, *, adding: bool) -> tuple[int, int]:
+    """The Python integers that may be buffered as values of this type."""
+    if dtype.kind == "f":
+        return -(2 ** np.finfo(dtype).nmant), 2 ** np.finfo(dtype).nmant
+    low, high = limits(dtype)
+    # A large addend goes at once, so that an overflow is raised at its own line.
+    return (max(low, -(2**32)), min(high, 2**32)) if adding else (low, high)
+
+
 def _number_check(dtype: DType, *, adding: bool) -> Check:
     if dtype.kind == "b":
         return lambda value: type(value) is bool
-    if dtype.kind == "f":
-        largest, whole = float(np.finfo(dtype).max), 2 ** np.finfo(dtype).nmant
-        return lambda value: (
-            -largest <= value <= largest
-            if type(value) is float
-            else type(value) is int and -whole <= value <= whole
-        )
-    low, high = limits(dtype)
-    if adding:  # a large addend goes at once, so that an overflow is raised at its own line
-        low, high = max(low, -(2**32)), min(high, 2**32)
-    return lambda value: type(value) is int and low <= value <= high
+    low, high = number_range(dtype, adding=adding)
+    if dtype.kind != "f":
+        return lambda value: type(value) is int and low <= value <= high
+    largest = float(np.finfo(dtype).max)
+    return lambda value: (
+        -largest <= value <= largest
+        if type(value) is float
+        else type(value) is int and low <= value <= high
+    )
 
 
 class TableBuffer(Buffer):
@@ -147,18 +157,31 @@ class TableBuffer(Buffer):
             return list(value) if all(map(self._is_value, value)) else None
         return None
 
+    def _batch(self, keys: list[Any]) -> Keys:
+        key_type = self._layout.key_type
+        if key_type.form != "single":
+            return key_type.parse(keys, self._layout.what)
+        (part,) = key_type.parts
+        if isinstance(part, type):
+            return Keys([pa.array(keys, strings.arrow_type(part))], (len(keys),))
+        return Keys([np.fromiter(keys, part, len(keys))], (len(keys),))
+
     def apply(self, target: TableValue, items: list[Any]) -> None:
         layout = self._layout
         keys, values = items[::2], items[1::2]
         if self._accumulating:
-            batch = layout.key_type.parse(keys, layout.what)
-            target.accumulate(batch, layout.parse_addends(values, batch))
+            batch = self._batch(keys)
+            dtype: Any = layout.rule.working_dtype(self._field.part)  # type: ignore[arg-type]
+            # They were checked as they came, so the quickest conversions are safe.
+            flat = not self._field.shape
+            column = np.fromiter(values, dtype, len(values)) if flat else np.array(values, dtype)
+            target.accumulate(batch, column)
             return
         latest = dict(zip(keys, values, strict=True))
         if gone := [key for key, value in latest.items() if value is REMOVE]:
-            target.remove(layout.key_type.parse(gone, layout.what))
+            target.remove(self._batch(gone))
         if kept := {key: value for key, value in latest.items() if value is not REMOVE}:
-            batch = layout.key_type.parse(list(kept), layout.what)
+            batch = self._batch(list(kept))
             target.insert(batch, layout.parse_values(list(kept.values()), batch))
 
 

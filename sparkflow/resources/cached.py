@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
 import inspect
 import threading
 import uuid
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from sparkflow import context
-from sparkflow.cache import packing, shared
+from sparkflow.cache import packing, shared, tally
 from sparkflow.cache.folder import CacheSettings, Folder
 from sparkflow.errors import BadTypeError, BadValueError, function_error
 from sparkflow.resources.fingerprint import fingerprint
@@ -37,13 +38,21 @@ _lock = threading.Lock()
 _results: collections.OrderedDict[tuple[str, str, Any], _Entry] = collections.OrderedDict()
 _epochs: dict[str, str] = {}  # by function: `clear` changes it
 _settings: CacheSettings | None = None
-counts: collections.Counter[str] = collections.Counter()  # hits and builds, for stats
+_counts: collections.Counter[str] = collections.Counter()
 
 
 def epochs() -> dict[str, str]:
     """What workers need to know of calls of `clear`."""
     with _lock:
         return dict(_epochs)
+
+
+def take_counts() -> dict[str, int]:
+    """This process's hits and builds since the last call."""
+    with _lock:
+        taken = dict(+_counts)
+        _counts.clear()
+        return taken
 
 
 def adopt(known: dict[str, str], settings: CacheSettings) -> None:
@@ -101,7 +110,7 @@ class Cached(Generic[P, R]):
             _results.move_to_end(key)
         with entry.lock:
             if entry.built:
-                counts["hits"] += 1
+                _counts["hits"] += 1
                 return entry.result  # type: ignore[no-any-return]
             try:
                 build = functools.partial(self._build, args, kwargs)
@@ -135,7 +144,9 @@ class Cached(Generic[P, R]):
             raise function_error(builtin.__name__)(
                 f"{type(error).__name__}: {error}\n  in the loader {self._name!r} on {where}"
             ) from error
-        counts["builds"] += 1
+        _counts["builds"] += 1
+        if context.on_worker():  # now, because a plain UDF has no end of task to do it at
+            tally.add(Folder.of_worker("cached", self._identity()[2]), take_counts())
         return result
 
     def _share(self, key: tuple[str, str, Any], settings: CacheSettings, build: Any) -> Any:
@@ -147,7 +158,7 @@ class Cached(Generic[P, R]):
             shared.delete(folder, f"{code}-", kept=f"{code}-{epoch}-")
         name = f"{code}-{epoch}-{fingerprint(arguments)}"
         result, _, built = shared.get(folder, name, build, f"the loader {self._name!r}")
-        counts["hits"] += not built
+        _counts["hits"] += not built
         return result
 
     def _trim(self, key: tuple[str, str, Any], entry: _Entry) -> None:
@@ -156,12 +167,15 @@ class Cached(Generic[P, R]):
             if not entry.built:
                 _results.pop(key, None)
                 return
+            before = len(_results)
             own = [other for other in _results if other[0] == key[0] and _results[other].built]
             current = [other for other in own if other[1] == key[1]]
             for old in {*own} - {*current[-self._maxsize :]}:
                 del _results[old]
             while len(_results) > max(MAX_RESULTS, self._maxsize):
                 _results.popitem(last=False)
+            if len(_results) < before and context.on_worker():
+                gc.unfreeze()  # or a dropped result that refers to itself would never be freed
 
     def clear(self) -> None:
         """Forget the results: here at once, and in workers when a later verb or UDF calls it."""

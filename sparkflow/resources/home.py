@@ -78,6 +78,12 @@ class Home(LocalAccess):
         """Whether it has not been freed."""
         return self._freed is None
 
+    @property
+    def nbytes(self) -> int:
+        """The size of its arrays on the driver; 0 for an object, whose size is not known."""
+        store = getattr(self.value, "store", None)
+        return sum(array.nbytes for array in list(store.arrays.values())) if store else 0
+
     def route(self, *, writing: bool = False) -> Access:
         task = context.current_task()
         if task is not None and (own := task.access(self.spec.id)) is not None:

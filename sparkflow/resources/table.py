@@ -11,6 +11,7 @@ from sparkflow import context
 from sparkflow.columns.encode import block_to_arrow
 from sparkflow.columns.infer import block_type
 from sparkflow.errors import BadValueError
+from sparkflow.resources import shortcuts
 from sparkflow.resources.access import Access
 from sparkflow.resources.buffers import key_check
 from sparkflow.resources.handle import Resource
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _UNKNOWN: Any = object()
+_SHORTCUTS = ("lookup", "accumulate")
 
 
 class Table(Resource):
@@ -29,6 +31,21 @@ class Table(Resource):
     @property
     def _layout(self) -> TableLayout:
         return self._access.spec.layout  # type: ignore[return-value]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name not in _SHORTCUTS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        access, layout = self._access, self._layout
+        if not layout.plain or access.routed or not type(self).__module__.startswith("sparkflow."):
+            return
+        # The general methods are those of a twin, so that no cycle keeps a snapshot mapped.
+        twin: Any = object.__new__(type(self))
+        vars(twin).update(state)
+        vars(self)["lookup"] = shortcuts.lookup(access, layout, twin.lookup)
+        if "accumulate" in access.buffer.methods:
+            vars(self)["accumulate"] = shortcuts.accumulate(access, layout, twin.accumulate)
 
     def lookup(self, keys: Any, default: Any = None) -> Any:
         """The values of `keys`, shaped like the keys and then like a value.

@@ -147,6 +147,20 @@ def aggregate(
     return frame.aggregate(replace(task, carried=tuple(carried), outputs=tuple(outputs)), columns)  # type: ignore[no-any-return]
 
 
+def cache_blocks(df: AnyFrame) -> AnyFrame:
+    """The same rows, for loops. Lazy: the first use keeps every column in the session cache.
+
+    `reduce_blocks`, `reduce_rows`, and `reduce` of a map that only fills state then read their
+    blocks in place on the executors, with no trip through the JVM. Lost blocks are computed
+    again from `df`. They are freed with the returned frame; a frame derived from it has none.
+
+    >>> points = sf.cache_blocks(pa.table({"x": [1, 2, 3]}))
+    >>> [int(sf.reduce_blocks(lambda x: {"s": (x**p).sum()}, points, "sum")["s"]) for p in (1, 2)]
+    [6, 14]
+    """
+    return _batch_frame(df, "cache_blocks").cached()  # type: ignore[no-any-return]
+
+
 def _batch_frame(source: Any, verb: str) -> Frame:
     frame = frame_of(source)
     if frame.streaming:
@@ -224,7 +238,8 @@ def _ruled_field(field: Any, name: str, rule: Rule) -> Any:
 
 
 def _fold(frame: Frame, function: Any, fold: Fold, columns: list[int], what: str) -> Any:
-    task = FoldTask(frame.engine.bind(function, what)[0], fold)
+    ordered = isinstance(fold, RowsFold) or function[1].has_last
+    task = FoldTask(frame.engine.bind(function, what)[0], fold, ordered)
     states = sorted(
         map(unpack, frame.fold(task, columns, f"reduce with {what}")), key=lambda s: s[0]
     )

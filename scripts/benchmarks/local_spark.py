@@ -1,0 +1,71 @@
+"""The Spark that the workloads share, and inputs for them."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+SCRATCH = tempfile.TemporaryDirectory(prefix="sparkflow-bench-")
+
+
+@functools.cache
+def spark() -> SparkSession:
+    """`local[2]`, with room for the peers' broadcasts."""
+    settings = {
+        "spark.driver.memory": "8g",
+        "spark.driver.maxResultSize": "4g",
+        "spark.log.level": "ERROR",
+        "spark.sql.shuffle.partitions": "4",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+    atexit.register(session.stop)
+    return session
+
+
+def apart(name: str) -> None:
+    """Give the next jobs Python workers of their own.
+
+    Spark keeps a pool of workers per environment. Without this, the peers would run in workers
+    that sparkflow has tuned, which is not how their users meet them.
+    """
+    spark().sparkContext.environment["BENCHMARK_POOL"] = name
+
+
+def pooled(contenders: dict) -> dict:
+    """The contenders, each in sparkflow's pool of workers or in the peers'."""
+
+    def run(name, contender):
+        apart("ours" if name.startswith("sparkflow") else "peers")
+        return contender()
+
+    return {name: functools.partial(run, name, item) for name, item in contenders.items()}
+
+
+def parquet(name: str, files: int = 2, **columns) -> DataFrame:
+    """Columns written as Parquet files, and read by Spark."""
+    table, folder = pa.table(columns), Path(SCRATCH.name, name)
+    folder.mkdir(exist_ok=True)
+    for number in range(files):
+        start, end = (len(table) * n // files for n in (number, number + 1))
+        pyarrow.parquet.write_table(table[start:end], folder / f"{number}.parquet")
+    return spark().read.parquet(str(folder))
+
+
+def lists(matrix) -> pa.Array:
+    """The rows of a matrix as an Arrow list column."""
+    rows = pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])
+    return rows.cast(pa.list_(rows.type.value_type))
+
+
+def total(frame: DataFrame, expression: str) -> float:
+    """The sum of an expression, which makes Spark compute every row."""
+    return frame.agg(F.sum(F.expr(expression))).first()[0]

@@ -1,0 +1,61 @@
+"""Getting the driver's own sparkflow to the executors, and checking what they run."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import marshal
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = Path(__file__).parents[1]
+_UNCHECKED = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552
+
+
+def version() -> str:
+    """This sparkflow's version."""
+    return str(sys.modules["sparkflow"].__version__)
+
+
+def zipped(folder: str) -> str | None:
+    """Zip the package into a folder. None if it came as a zip, which executors have then too."""
+    if not _PACKAGE.is_dir():
+        return None
+    path = Path(folder, f"sparkflow-{version()}.zip")
+    with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
+        for source in sorted(_PACKAGE.rglob("*.py")):
+            name = source.relative_to(_PACKAGE.parent).as_posix()
+            archive.write(source, name)
+            # Compiled too, or every new worker would compile it again.
+            code = importlib.machinery.SourceFileLoader(name, str(source)).get_code(name)
+            archive.writestr(f"{name}c", _UNCHECKED + marshal.dumps(code))
+    return str(path)
+
+
+class Guard:
+    """Unpickling this checks the worker's environment. It comes first in every task."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        def check(expected: str) -> None:  # pickled by value, so it must use nothing of ours
+            import importlib
+            import sys
+
+            for name in ("numpy", "pyarrow", "sparkflow"):
+                try:
+                    module = importlib.import_module(name)
+                except ModuleNotFoundError as error:
+                    raise ImportError(
+                        f"sparkflow needs {error.name} on the executors, and their Python "
+                        f"({sys.executable}) does not have it; install it there, or ship an "
+                        "environment with spark.archives and spark.pyspark.python"
+                    ) from None
+            if module.__version__ != expected:
+                raise ImportError(
+                    f"the driver has sparkflow {expected}, but this executor imported "
+                    f"{module.__version__} from {module.__file__}; install the same version, or "
+                    "leave spark.sparkflow.shipPackage on"
+                )
+
+        return check, (version(),)

@@ -1,0 +1,1 @@
+"""Random jobs under random faults, compared with a serial answer. scripts/chaos runs it."""

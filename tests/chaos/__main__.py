@@ -1,0 +1,117 @@
+"""Run random jobs under random faults on two executors, and compare with serial answers."""
+
+import argparse
+import contextlib
+import faulthandler
+import itertools
+import logging
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from pathlib import Path
+
+from tests.chaos.jobs import Job
+from tests.clusters import CLUSTER, Sparks, Standalone
+
+# Small budgets, so that small states go through partials, folds and shards.
+SMALL = {
+    "spark.sparkflow.maxReceiptSize": "64k",
+    "spark.sparkflow.cache.foldSize": "1",
+    "spark.task.maxFailures": "8",
+    "spark.locality.wait": "1s",
+}
+PROFILES = {
+    "plain": {},
+    "crowded": {
+        "spark.locality.wait": "0",
+        "spark.scheduler.mode": "FAIR",
+        "spark.driver.maxResultSize": "600k",
+        "spark.sql.adaptive.enabled": "false",
+    },
+    "dynamic allocation": {
+        "spark.dynamicAllocation.enabled": "true",
+        "spark.dynamicAllocation.shuffleTracking.enabled": "true",
+        "spark.dynamicAllocation.shuffleTracking.timeout": "1s",
+        "spark.dynamicAllocation.executorIdleTimeout": "2s",
+    },
+    "speculation": {
+        "spark.speculation": "true",
+        "spark.speculation.quantile": "0.3",
+        "spark.speculation.multiplier": "1.5",
+        "spark.speculation.efficiency.enabled": "false",
+    },
+}
+PER_PROFILE = 40  # consecutive seeds share a Spark, so a seed alone says which
+HANG_SECONDS = 240
+
+
+@contextlib.contextmanager
+def other_jobs(spark):
+    """Keep the executors busy, so that placed tasks go astray."""
+    ended = threading.Event()
+
+    def run():
+        while not ended.wait(0.2):
+            with contextlib.suppress(Exception):  # the faults hit these too
+                spark.range(0, 1, 1, 1).selectExpr(
+                    "reflect('java.lang.Thread', 'sleep', 100L)"
+                ).collect()
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def cluster(profile):
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        master = (
+            stack.enter_context(Standalone(folder)).url if profile == "speculation" else CLUSTER
+        )
+        sparks = Sparks(folder)
+        stack.callback(sparks.stop)
+        spark = sparks.get(master, SMALL | PROFILES[profile])
+        if profile == "crowded":
+            stack.enter_context(other_jobs(spark))
+        yield spark
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="of the first job")
+    parser.add_argument("--jobs", type=int, default=4 * PER_PROFILE)
+    parser.add_argument("--verbose", action="store_true", help="show what was computed again")
+    arguments = parser.parse_args()
+    logging.getLogger("sparkflow").setLevel(logging.INFO if arguments.verbose else logging.ERROR)
+    failed, names = [], list(PROFILES)
+    seeds = range(arguments.seed, arguments.seed + arguments.jobs)
+    for profile, group in itertools.groupby(
+        seeds, lambda seed: names[seed // PER_PROFILE % len(names)]
+    ):
+        with cluster(profile) as spark:
+            for seed in group:
+                job, started = Job(spark, seed), time.monotonic()
+                print(f"seed {seed} ({profile}): {job}", end="", flush=True)
+                faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+                try:
+                    job.run()
+                    print(f": exact in {time.monotonic() - started:.1f} s", flush=True)
+                except Exception:
+                    print(f": FAILED\n{traceback.format_exc(limit=-6)[:3000]}", flush=True)
+                    failed.append(seed)
+                faulthandler.cancel_dump_traceback_later()
+    print(f"{len(seeds) - len(failed)} passed, {len(failed)} failed")
+    for seed in failed:
+        print(f"to run one again: scripts/chaos --seed {seed} --jobs 1 --verbose")
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

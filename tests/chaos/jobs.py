@@ -1,0 +1,199 @@
+"""One chaos job: state, a plan around it, and faults, all drawn from a seed."""
+
+import collections
+import contextlib
+import os
+import random
+import resource
+import signal
+import tempfile
+import threading
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from pyspark.sql import functions as F
+
+import sparkflow as sf
+from tests.clusters import Trace, executor_processes, local_dir, own_executor, wait_until
+
+INPUTS = {
+    "plain": lambda df, n: df,
+    "shuffle": lambda df, n: df.repartition(n),
+    "random shuffle": lambda df, n: df.repartition(3).withColumn("r", F.rand()).repartition(n),
+    "sort": lambda df, n: df.orderBy(F.desc("id")),
+    "union": lambda df, n: df.filter("id % 3 = 0").union(df.filter("id % 3 > 0")),
+    "coalesce": lambda df, n: df.coalesce(2),
+    "grouped": lambda df, n: df.union(df).distinct(),
+    "limit": lambda df, n: df.repartition(n).limit(10**6),
+    "cache": lambda df, n: df.cache(),
+    "cache_blocks": lambda df, n: sf.cache_blocks(df.repartition(n)),
+}
+ACTIONS = {
+    "count": lambda m: m.count(),
+    "write": lambda m: m.write.format("noop").mode("overwrite").save(),
+    "sort": lambda m: m.orderBy("id").collect(),
+    "self-union": lambda m: m.union(m).count(),
+    "group": lambda m: m.groupBy(F.col("id") % 3).count().collect(),
+    "coalesce": lambda m: m.coalesce(1).count(),
+    "take": lambda m: m.take(40),
+    "cache": lambda m: m.cache().count(),
+}
+IN_TASK = {
+    "raise": 6,
+    "kill worker": 5,
+    "kill executor": 1,
+    "full disk": 4,
+    "straggle": 4,
+    "cancel": 3,
+}
+BETWEEN = {"nothing": 8, "delete files": 5, "truncate files": 5, "kill executor": 1}
+
+
+def _draw(chance, weights):
+    return chance.choices(list(weights), list(weights.values()))[0]
+
+
+class Faults:
+    """Called in tasks with the ids just read. Each fault strikes once, at a row of its own."""
+
+    def __init__(self, trace, planned):
+        self.trace, self.planned = trace, planned
+
+    def __call__(self, ids):
+        _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (hard, hard))
+        self.trace.add(local_dir())
+        for number, (row, fault) in enumerate(self.planned):
+            if row in ids and self.trace.first(f"{number}.{fault.replace(' ', '-')}"):
+                self._strike(fault, hard)
+
+    def _strike(self, fault, hard):
+        if fault == "raise":
+            raise RuntimeError("a chaos fault")
+        if fault == "kill executor":
+            own_executor().kill()
+        if fault.startswith("kill"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "full disk":  # this worker's writes fail partway, until its next rows
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100, hard))
+        if fault in ("straggle", "cancel"):
+            time.sleep(1)
+
+
+class Job:
+    def __init__(self, spark, seed):
+        self.spark, self.chance = spark, random.Random(seed)
+        chance = self.chance
+        self.rows, self.partitions = (
+            chance.choice([3, 200, 200, 3000]),
+            chance.choice([1, 3, 4, 6, 17]),
+        )
+        self.input, self.chained = chance.choice(list(INPUTS)), chance.random() < 0.3
+        self.by_rows, self.big = chance.random() < 0.3 and self.rows < 1000, chance.random() < 0.7
+        self.actions = chance.sample(list(ACTIONS), chance.choice([0, 1, 1, 1, 2]))
+        self.faults = [
+            (chance.randrange(self.rows), _draw(chance, IN_TASK))
+            for _ in range(chance.choice([0, 1, 1, 2]))
+        ]
+        self.between = _draw(chance, BETWEEN)
+
+    def __str__(self):
+        hidden = ("spark", "chance")
+        return ", ".join(
+            f"{name}={value}" for name, value in vars(self).items() if name not in hidden
+        )
+
+    def run(self):
+        with tempfile.TemporaryDirectory() as folder, sf.Session(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*changed between runs", sf.SparkflowWarning)
+            trace = Trace(Path(folder, "trace"))
+            with self._cancelling(Path(folder)):
+                found = self._compute(trace)
+            self.spark.catalog.clearCache()
+        ids, times = np.arange(self.rows), 1 + self.chained
+        expected = [
+            times * ids.sum(),
+            self.rows - 1,
+            ids.mean(),
+            collections.Counter(f"key {n % 97}" for n in ids.tolist() * times),
+        ]
+        assert found == expected, f"{found[:3]} is not {expected[:3]}, or the tables differ"
+
+    def _compute(self, trace):
+        total = sf.Variable(np.zeros(20_000 if self.big else 1, np.int64), merge="sum")
+        highest, mean = sf.Variable(-1, merge="max"), sf.Variable(0, merge="mean")
+        counts, faults = sf.MutableHashTable(str, int, 0, merge="sum"), Faults(trace, self.faults)
+
+        def fill(id):
+            ids = np.atleast_1d(id)
+            total.scatter_add(np.zeros(len(ids), int), ids)
+            highest.accumulate(ids)
+            mean.accumulate(ids)
+            counts.accumulate([f"key {n % 97}" for n in ids.tolist()], 1)
+            faults(ids)
+
+        mapped = source = INPUTS[self.input](
+            self.spark.range(0, self.rows, 1, self.partitions), self.partitions
+        )
+        if self.input == "cache_blocks":
+            sf.reduce_blocks(lambda id: trace.add(local_dir()), source, "sum")
+        for _ in range(1 + self.chained):
+            mapped = (
+                sf.map_rows(fill, mapped)
+                if self.by_rows
+                else sf.map_blocks(fill, mapped, block_size=150)
+            )
+        for action in self.actions:
+            self._despite_cancels(lambda action=action: ACTIONS[action](mapped), again=False)
+        self._damage(trace)
+        found = self._despite_cancels(
+            lambda: sf.reduce([total, highest, mean, counts], mapped), again=True
+        )
+        return [found[0][0], found[1], found[2], counts.to_dict()]
+
+    def _despite_cancels(self, call, *, again):
+        for _ in range(4):
+            try:
+                return call()
+            except Exception as error:
+                # Spark also gives up where it cannot repeat a random shuffle consistently.
+                if not any(word in str(error) for word in ("cancelled", "indeterminate")):
+                    raise
+                if not again:
+                    return None
+        raise AssertionError("reduce was cancelled every time")
+
+    @contextlib.contextmanager
+    def _cancelling(self, folder):
+        """Cancel the running jobs when a task reaches a "cancel" fault."""
+        ended, seen = threading.Event(), set()
+
+        def watch():
+            while not ended.wait(0.05):
+                if fresh := set(folder.glob("*.cancel")) - seen:
+                    seen.update(fresh)
+                    self.spark.sparkContext.cancelJobGroup("chaos")
+
+        self.spark.sparkContext.setJobGroup("chaos", "")
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()
+
+    def _damage(self, trace):
+        if self.between == "kill executor":
+            self.chance.choice(wait_until(executor_processes, "an executor")).kill()
+        elif self.between != "nothing":
+            for folder in sorted({line[0] for line in trace.lines() if line}):
+                for path in sorted(Path(folder, "sparkflow").rglob("*.*")):
+                    if self.chance.random() < 0.4:
+                        with contextlib.suppress(OSError):
+                            if self.between == "delete files":
+                                path.unlink()
+                            else:
+                                os.truncate(path, self.chance.randrange(path.stat().st_size + 1))
