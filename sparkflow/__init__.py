@@ -3,6 +3,7 @@
 The names in `__all__` are the public API. Everything in the submodules is internal.
 """
 
+from sparkflow import testing
 from sparkflow.errors import (
     FunctionError,
     NotInitializedError,
@@ -50,4 +51,5 @@ __all__ = [
     "reduce",
     "reduce_blocks",
     "reduce_rows",
+    "testing",
 ]

@@ -62,6 +62,10 @@ class IncompleteError(SparkflowError):
     """`reduce` cannot count every row once."""
 
 
+class LawError(SparkflowError, AssertionError):
+    """A merge function breaks a law."""
+
+
 class CacheError(SparkflowError):
     """A file of the session cache is damaged, or cannot be written."""
 

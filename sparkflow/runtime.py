@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 from sparkflow.engines import jvm
 from sparkflow.engines.base import Engine
 from sparkflow.engines.classic import ClassicEngine
+from sparkflow.engines.connect import ConnectEngine
 from sparkflow.engines.local import LocalEngine
 from sparkflow.engines.spark_frame import SparkEngine
 from sparkflow.errors import BadTypeError, BadValueError
@@ -24,8 +25,8 @@ class Runtime:
 
     def __init__(self) -> None:
         self.shared: dict[str, Home] = {}
-        self.spark: SparkEngine | None = None
-        self.application: Any = None
+        self.spark: dict[Any, SparkEngine] = {}  # by SparkContext, or by Connect session
+        self.application: Any = None  # the first of those
 
     @functools.cached_property
     def local(self) -> LocalEngine:
@@ -34,7 +35,7 @@ class Runtime:
 
     def engines(self) -> list[Engine]:
         """Those that have been used, and can still run tasks."""
-        used = [self.spark, vars(self).get("local")]
+        used = [*self.spark.values(), vars(self).get("local")]
         return [engine for engine in used if engine is not None and engine.alive]
 
     @property
@@ -42,12 +43,24 @@ class Runtime:
         """How a session describes it."""
         if self.application is None or self.stopped:
             return "no Spark running"
+        if _is_remote(self.application):
+            return "Spark Connect"
         return f"Spark application {self.application.appName!r}"
 
     @property
     def stopped(self) -> bool:
         """Whether its Spark application has ended."""
-        return self.application is not None and not jvm.is_running(self.application)
+        return self.application is not None and _has_stopped(self.application)
+
+
+def _is_remote(spark: Any) -> bool:
+    return any(kind.__module__ == "pyspark.sql.connect.session" for kind in type(spark).__mro__)
+
+
+def _has_stopped(application: Any) -> bool:
+    if _is_remote(application):
+        return bool(getattr(application, "is_stopped", False))
+    return not jvm.is_running(application)
 
 
 _current = Runtime()
@@ -64,21 +77,24 @@ def current() -> Runtime:
         return _current
 
 
-def of(spark: Any) -> Runtime:
-    """The runtime of a `SparkSession`, with its engine started."""
-    if not isinstance(spark, SparkSession):
-        raise BadTypeError(f"expected a SparkSession of classic Spark, not {type(spark).__name__}")
+def engine_of(spark: Any) -> SparkEngine:
+    """The engine of a `SparkSession`, which belongs to the current runtime."""
+    remote = _is_remote(spark)
+    if not (remote or isinstance(spark, SparkSession)):
+        raise BadTypeError(f"expected a SparkSession, not {type(spark).__name__}")
+    application = spark if remote else spark.sparkContext
+    if _has_stopped(application):
+        raise BadValueError("this SparkSession has been stopped; start another")
     with lock:
         runtime = current()
-        if runtime.application is not spark.sparkContext:
-            raise BadValueError("this SparkSession has been stopped; start another")
-        if runtime.spark is None:
-            runtime.spark = ClassicEngine(spark)
-        return runtime
+        if application not in runtime.spark:
+            runtime.spark[application] = (ConnectEngine if remote else ClassicEngine)(spark)
+        runtime.application = runtime.application or application
+        return runtime.spark[application]
 
 
-def engine_of(spark: Any) -> SparkEngine:
-    """The engine of a `SparkSession`."""
-    engine = of(spark).spark
-    assert engine is not None
-    return engine
+def of(spark: Any) -> Runtime:
+    """The runtime of a `SparkSession`."""
+    with lock:
+        engine_of(spark)
+        return current()

@@ -199,7 +199,8 @@ def frame_of(source: Any) -> Frame:
 
 
 def _pickling_engine() -> Engine:
-    return runtime.current().spark or runtime.engine_of(SparkSession.builder.getOrCreate())
+    known = runtime.current().spark.get(jvm.running_context())
+    return known or runtime.engine_of(SparkSession.builder.getOrCreate())
 
 
 class _Services:

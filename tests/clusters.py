@@ -54,14 +54,63 @@ class Sparks:
             self._key = master, settings
         return self._spark
 
+    def connect(self):
+        """A client of a real Spark Connect server, which has two executors."""
+        if self._key != "connect":
+            self.stop()
+            prepare_environment()
+            port = free_port()
+            settings = SETTINGS | {
+                "spark.connect.grpc.binding.address": "127.0.0.1",
+                "spark.connect.grpc.binding.port": str(port),
+                "spark.sql.warehouse.dir": str(self._scratch / "warehouse"),
+            }
+            command = [Path(pyspark.__path__[0], "bin/spark-submit"), "--master", CLUSTER]
+            command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+            command += [word for pair in settings.items() for word in ("--conf", "=".join(pair))]
+            with (self._scratch / "connect.log").open("w") as log:
+                environment = os.environ | {"SPARK_HOME": pyspark.__path__[0]}
+                self._server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            self._key = "connect"
+            wait_until(lambda: is_listening(port), "the Connect server")
+            self._spark = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
+        return self._spark
+
     def stop(self):
-        if self._spark is not None:
+        if self._key == "connect":
+            try:
+                self._spark and self._spark.stop()
+            finally:
+                kill_family(self._server)
+        elif self._spark is not None:
             jvm = self._spark.sparkContext._jvm
             self._spark.stop()
             # The first Spark's settings are system properties of the JVM, and would linger.
             for name in self._key[1]:
                 jvm.System.clearProperty(name)
         self._key = self._spark = None
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def kill_family(started):
+    """End a process that we started, and those that it did."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        family = psutil.Process(started.pid).children(recursive=True)
+        started.kill()
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+    started.wait()
 
 
 def wait_until(condition, what, seconds=90):
@@ -146,7 +195,10 @@ def local_dir():
 
 
 class Standalone:
-    """A real master and two workers of one core. Their hosts differ, which speculation needs."""
+    """A real master and two workers, each with one core and two local folders.
+
+    Their host names differ, which speculation needs.
+    """
 
     HOSTS = ("127.0.0.1", "localhost")
 
@@ -156,11 +208,9 @@ class Standalone:
         options = (
             f"{QUICK_JVM} -Dspark.master.rest.enabled=false -Dspark.deploy.maxExecutorRetries=-1"
         )
-        own = {"SPARK_DAEMON_JAVA_OPTS": options, "SPARK_LOCAL_DIRS": str(self._folder)}
+        own = {"SPARK_DAEMON_JAVA_OPTS": options, "SPARK_LOCAL_DIRS": f"{folder}/one,{folder}/two"}
         self._environment = (environment or os.environ) | own | {"SPARK_HOME": pyspark.__path__[0]}
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self._port = probe.getsockname()[1]
+        self._port = free_port()
         self.url = f"spark://127.0.0.1:{self._port}"
 
     def _start(self, name, role, *arguments):
@@ -177,15 +227,11 @@ class Standalone:
             )
         return log
 
-    def _listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self._port)) == 0
-
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             stack.callback(self.__exit__)
             self._start("master", "master.Master", "--host", "127.0.0.1", "--port", str(self._port))
-            wait_until(self._listening, "the master")
+            wait_until(lambda: is_listening(self._port), "the master")
             for host in self.HOSTS:
                 work = str(self._folder / host)
                 self._start(
@@ -196,10 +242,4 @@ class Standalone:
 
     def __exit__(self, *error):
         for started in self._processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                family = psutil.Process(started.pid).children(recursive=True)
-                started.kill()
-                for process in family:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        process.kill()
-            started.wait()
+            kill_family(started)

@@ -1,4 +1,5 @@
 import hypothesis
+import pyspark
 import pytest
 
 import sparkflow as sf
@@ -65,8 +66,27 @@ def no_spark(sparks):
     sparks.stop()
 
 
-@pytest.fixture(params=["arrow", "pandas", pytest.param("spark", marks=pytest.mark.spark)])
+@pytest.fixture
+def connect(sparks):
+    """A Spark Connect session. Mark the test with `CONNECT`."""
+    if int(pyspark.__version__.split(".")[0]) < 4:
+        pytest.skip("sparkflow supports Spark Connect from Spark 4")
+    return sparks.connect()
+
+
+@pytest.fixture(
+    params=[
+        "arrow",
+        "pandas",
+        pytest.param("spark", marks=pytest.mark.spark),
+        pytest.param("connect", marks=engines.CONNECT),
+    ]
+)
 def engine(request):
+    if request.param == "connect":
+        if request.node.get_closest_marker("classic"):
+            pytest.skip("Spark Connect does not have this")
+        return engines.ConnectEngine(request.getfixturevalue("connect"))
     if request.param == "spark":
         return engines.SparkEngine(request.getfixturevalue("spark"))
     return {"arrow": engines.ArrowEngine, "pandas": engines.PandasEngine}[request.param]()

@@ -1,12 +1,15 @@
 """One way to make and read frames, so that a suite runs on every engine."""
 
 import pyarrow as pa
+import pytest
 
 from sparkflow.columns import frames
 from sparkflow.columns.ddl import parse_schema
 from sparkflow.columns.decode import to_rows
 from sparkflow.columns.encode import rows_to_arrow
 from sparkflow.columns.types import describe, to_spark_field
+
+CONNECT = pytest.mark.own_spark("with connect")
 
 
 def plain(value):
@@ -89,3 +92,7 @@ class SparkEngine(ArrowEngine):
 
     def rows(self, frame):
         return [tuple(map(plain, row)) for row in frame.collect()]
+
+
+class ConnectEngine(SparkEngine):
+    name = "connect"

@@ -52,7 +52,7 @@ def tenfold() -> None:
 
 @workload
 def many_partitions() -> None:
-    """Choose a cover for 100,000 partitions on 1,000 simulated executors; then run 2,000 real ones."""
+    """Cover 100,000 partitions on 1,000 simulated executors; then run 2,000 real ones."""
     sys.path.append(str(Path(__file__).parents[2]))
     from tests.phase.simulation import Cluster
 

@@ -27,6 +27,22 @@ class CacheSettings:
     shared_bytes: int = 16 * 2**30
     plain_text: bool = True
     tune_workers: bool = True
+    snapshot_bytes: int = 32 * 2**30
+
+    @classmethod
+    def read(
+        cls, size: Callable[[str, str], int], flag: Callable[[str, bool], bool]
+    ) -> CacheSettings:
+        """The settings of an application, given ways to read a size and a flag with a default."""
+        encrypted = flag("spark.io.encryption.enabled", False)
+        return cls(
+            size("spark.sparkflow.cache.foldSize", str(cls.fold_bytes)),
+            size("spark.sparkflow.cache.maxPartialSize", str(cls.partial_bytes)),
+            size("spark.sparkflow.cache.maxSharedSize", str(cls.shared_bytes)),
+            flag("spark.sparkflow.cache.allowPlainText", False) or not encrypted,
+            flag("spark.sparkflow.tuneWorkers", True),
+            size("spark.sparkflow.maxSnapshotSize", str(cls.snapshot_bytes)),
+        )
 
 
 class Folder:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 
@@ -32,6 +34,15 @@ class Leases:
             self._issued += 1
             self._held.add(self._issued)
             return self._issued
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[int]:
+        """A lease for the length of a block."""
+        lease = self.take()
+        try:
+            yield lease
+        finally:
+            self.end(lease)
 
     def end(self, lease: int) -> None:
         """Let a lease's files go. It takes no lock, because finalisers call it."""

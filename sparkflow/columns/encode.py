@@ -127,7 +127,14 @@ def spread(column: Any, kept: Array) -> Any:
     """The rows of `column` at the places where `kept` is true, and nulls between."""
     if not len(column):
         return pa.array([None] * len(kept), column.type)
-    return column.take(pa.array(np.cumsum(kept) - kept, mask=~kept))
+    rows = np.minimum(np.cumsum(kept) - kept, len(column) - 1)
+    if pa.types.is_struct(column.type) and not all(field.nullable for field in column.type):
+        # Such a field has to have some value even in a null row.
+        filled, nulls = column.take(rows), ~kept
+        children = [filled.field(place) for place in range(column.type.num_fields)]
+        mask = pa.array(nulls | filled.is_null().to_numpy(zero_copy_only=False))
+        return pa.StructArray.from_arrays(children, fields=list(column.type), mask=mask)
+    return column.take(pa.array(rows, mask=~kept))
 
 
 def _from_arrow(column: Any, kind: Any, what: str) -> Any:

@@ -48,6 +48,7 @@ class Pinned(ABC):
     """A phase's input, fixed to one set of partitions."""
 
     count: int
+    receipted = True  # False where only a job of `reduce`'s own can bring state back
 
     @abstractmethod
     def run(self, task: MapTask, job: Job, layouts: Parcel, properties: dict[str, str]) -> Haul:
@@ -167,7 +168,7 @@ class Engine(ABC):
         """Wrap a user's frame."""
 
     @abstractmethod
-    def parcel(self, data: Any) -> Parcel:
+    def parcel(self, data: Any, what: str = "a function's data") -> Parcel:
         """Plain data, ready for any number of tasks."""
 
     @abstractmethod

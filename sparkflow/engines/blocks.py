@@ -92,13 +92,10 @@ class Blocks:
             for partition in sorted(left):
                 wanted.setdefault(self._where[partition], {})[partition] = self._contents[partition]
             source, executors = engine.placed(per_core=1 + attempt)
-            claims = engine.leases.take()
-            try:
+            with engine.leases.held() as claims:
                 found = self._collect(
                     source, Read(self._lease, claims, engine.parcel(wanted), work)
                 )
-            finally:
-                engine.leases.end(claims)
             done += found
             left.difference_update(*(part.contents for part in found))
             if attempt and len({part.executor for part in found}) >= executors:

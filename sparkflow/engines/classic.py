@@ -28,7 +28,6 @@ from sparkflow.phase.pieces import Haul
 from sparkflow.phase.receipts import Receipt
 from sparkflow.phase.replica import Place
 from sparkflow.phase.task import INLINE_BYTES, MapTask
-from sparkflow.resources.home import Home
 
 _log = logging.getLogger("sparkflow")
 
@@ -71,15 +70,8 @@ _settings: weakref.WeakKeyDictionary[Any, CacheSettings] = weakref.WeakKeyDictio
 def cache_settings(sc: Any) -> CacheSettings:
     """The application's settings for the session cache."""
     if sc not in _settings:
-        default, size = CacheSettings(), functools.partial(jvm.byte_setting, sc)
-        _settings[sc] = CacheSettings(
-            size("spark.sparkflow.cache.foldSize", str(default.fold_bytes)),
-            size("spark.sparkflow.cache.maxPartialSize", str(default.partial_bytes)),
-            size("spark.sparkflow.cache.maxSharedSize", str(default.shared_bytes)),
-            plain_text=jvm.flag(sc, "spark.sparkflow.cache.allowPlainText")
-            or not jvm.flag(sc, "spark.io.encryption.enabled"),
-            tune_workers=jvm.flag(sc, "spark.sparkflow.tuneWorkers", True),
-        )
+        readers = functools.partial(jvm.byte_setting, sc), functools.partial(jvm.flag, sc)
+        _settings[sc] = CacheSettings.read(*readers)
     return _settings[sc]
 
 
@@ -93,7 +85,7 @@ class ClassicEngine(SparkEngine):
         super().__init__(cache_settings(sc), size("spark.driver.maxResultSize", "1g"))
         inline = size("spark.sparkflow.maxReceiptSize", str(INLINE_BYTES))
         self.inline_bytes = min(inline, self.result_bytes // 4)
-        self.post = Post(sc)
+        self.post = Post(sc, self.settings)
         self._holder = Holder(sc) if jvm.flag(sc, "spark.dynamicAllocation.enabled") else None
         if (
             not jvm.is_local(sc)
@@ -112,11 +104,14 @@ class ClassicEngine(SparkEngine):
     def frame(self, source: Any) -> Frame:
         return ClassicFrame(self, source)
 
-    def parcel(self, data: Any) -> Parcel:
-        return self.post.parcel(data)
+    def parcel(self, data: Any, what: str = "a function's data") -> Parcel:
+        return self.post.parcel(data, what)
 
-    def snapshot(self, home: Home) -> Parcel:
-        return self.post.parcel(home.current().freeze(), home.spec.what)
+    def progress(self) -> str:
+        tracker = self.sc.statusTracker()
+        stages = [info for info in map(tracker.getStageInfo, tracker.getActiveStageIds()) if info]
+        done, tasks = sum(s.numCompletedTasks for s in stages), sum(s.numTasks for s in stages)
+        return f", {done} of {tasks} tasks" if tasks else ""
 
     def hold(self, key: Any, needed: Callable[[], bool]) -> None:
         if self._holder is not None:
@@ -166,11 +161,8 @@ class ClassicEngine(SparkEngine):
     def visit(self, errand: Errand, layouts: Parcel, shards: int, attempt: int, title: str) -> Haul:
         # Spark promises no placement. After a miss, ask for every core twice.
         source, executors = self.placed(per_core=2 if attempt else 0)
-        lease = self.leases.take()
-        try:
+        with self.leases.held() as lease:
             haul = self.haul(source, Visit(errand, lease), layouts, shards, title)
-        finally:
-            self.leases.end(lease)
         haul.executors = executors
         return haul
 

@@ -64,7 +64,7 @@ class LocalEngine(Engine):
     def frame(self, source: Any) -> Frame:
         return LocalFrame(self, source)
 
-    def parcel(self, data: Any) -> Parcel:
+    def parcel(self, data: Any, what: str = "") -> Parcel:
         return Carried(data)
 
     def snapshot(self, home: Home) -> Parcel:

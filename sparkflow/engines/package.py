@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.machinery
 import importlib.util
 import marshal
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -20,10 +21,10 @@ def version() -> str:
 
 
 def zipped(folder: str) -> str | None:
-    """Zip the package into a folder. None if it came as a zip, which executors have then too."""
-    if not _PACKAGE.is_dir():
-        return None
+    """Zip the package into a folder, unless Spark has put it on the executors' path already."""
     path = Path(folder, f"sparkflow-{version()}.zip")
+    if not _PACKAGE.is_dir():  # from --py-files, which puts a wheel on the driver's path alone
+        return str(shutil.copy(_PACKAGE.parent, path)) if _PACKAGE.parent.suffix == ".whl" else None
     with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
         for source in sorted(_PACKAGE.rglob("*.py")):
             name = source.relative_to(_PACKAGE.parent).as_posix()

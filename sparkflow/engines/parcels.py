@@ -10,12 +10,22 @@ import weakref
 from typing import Any
 
 from sparkflow.cache import packing
+from sparkflow.cache.folder import CacheSettings
 from sparkflow.context import Parcel
 from sparkflow.engines import jvm
 from sparkflow.errors import CacheError, LimitError
 
 _INLINE_BYTES = 2**16
 _GARBAGE_BYTES, _GARBAGE_COUNT = 256 * 2**20, 32
+
+
+def check_size(packed: packing.Packed, settings: CacheSettings, what: str) -> None:
+    """Refuse what is too large to ship, before any of it is written."""
+    if packed.size > settings.snapshot_bytes:
+        raise LimitError(
+            f"{what} takes {packed.size:,} bytes, and spark.sparkflow.maxSnapshotSize is "
+            f"{settings.snapshot_bytes:,}; every executor gets a whole copy, so consider a join"
+        )
 
 
 class Inline:
@@ -53,25 +63,20 @@ class Broadcast:
 class Post:
     """Makes parcels, and deletes the driver's files of those that no plan needs any more."""
 
-    def __init__(self, sc: Any) -> None:
-        self._sc = sc
+    def __init__(self, sc: Any, settings: CacheSettings) -> None:
+        self._sc, self._settings = sc, settings
         self._encrypted = jvm.flag(sc, "spark.io.encryption.enabled")
-        self._limit = jvm.byte_setting(sc, "spark.sparkflow.maxSnapshotSize", "32g")
         self._lock = threading.Lock()
         self._sizes: weakref.WeakKeyDictionary[Parcel, int] = weakref.WeakKeyDictionary()
         self._dropped: collections.deque[tuple[jvm.Watch, str, int]] = collections.deque()
         self._held: list[tuple[jvm.Watch, str, int]] = []  # dropped by Python, but not by the JVM
 
-    def parcel(self, data: Any, what: str = "a function's data") -> Parcel:
+    def parcel(self, data: Any, what: str) -> Parcel:
         """A parcel of `data` as it is now."""
         packed = packing.Packed(data)
         if packed.size <= _INLINE_BYTES:
             return Inline(packed.to_bytes())
-        if packed.size > self._limit:
-            raise LimitError(
-                f"{what} takes {packed.size:,} bytes, and spark.sparkflow.maxSnapshotSize is "
-                f"{self._limit:,}; every executor gets a whole copy, so consider a join"
-            )
+        check_size(packed, self._settings, what)
         self.tidy()
         if self._encrypted:
             broadcast = self._sc.broadcast(packed.to_bytes())

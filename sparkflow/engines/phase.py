@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from sparkflow import context
 from sparkflow.engines.base import Engine, Pinned
-from sparkflow.errors import BadValueError, SparkflowWarning
+from sparkflow.errors import BadValueError, IncompleteError, SparkflowWarning
 from sparkflow.phase.cover import Cover
 from sparkflow.phase.partials import Drain
 from sparkflow.phase.pieces import Changes, Haul
@@ -21,6 +21,7 @@ from sparkflow.phase.task import REPAIRED, Job, MapTask, repaired_text
 from sparkflow.resources.home import Home
 
 _log = logging.getLogger("sparkflow")
+_MANY = 1000
 _SWEEP_BYTES = 256 * 2**20
 
 
@@ -57,10 +58,17 @@ class Phase:
             if not self.engine.alive:
                 raise BadValueError("the Spark application of this frame has stopped; map again")
             runner = _Runner(self, self._pinned)
-            cover = Cover(
-                self._pinned.count, self.book, runner.layouts, runner, recompute=recompute
-            )
-            self.changes = cover.collect()
+            if self._pinned.receipted:
+                count = self._pinned.count
+                cover = Cover(count, self.book, runner.layouts, runner, recompute=recompute)
+                self.changes = cover.collect()
+            elif recompute:
+                self.changes = runner.run_all().changes
+            else:
+                raise IncompleteError(
+                    "on Spark Connect no action brings state back, so reduce has to run the map, "
+                    "and recompute=False; pass recompute=True, or use classic Spark"
+                )
             self._pinned = None
             self.book.close()
             self.book.mark(tuple(self.changes))
@@ -101,6 +109,12 @@ class _Runner:
             self._own.add(receipt.stage)
             self._engine.note_copies(receipt)
         return haul
+
+    def run_all(self) -> Haul:
+        """Run every partition, however many there are, with the changes as task output."""
+        size = 2 * sum(home.nbytes for home in self._phase.homes if home.spec.written)
+        job = Job((), shards=self._engine.shards(size, _MANY))
+        return self._pinned.run(self._phase.task, job, self._layouts, {})
 
     def _growth(self, calls: int) -> int:
         """How much larger than one partial the merge of several can be."""

@@ -29,6 +29,7 @@ from sparkflow.phase.inputs import wire_name
 from sparkflow.phase.pieces import Haul
 from sparkflow.phase.replica import Pickled
 from sparkflow.phase.task import MapTask
+from sparkflow.progress import showing
 from sparkflow.resources import cached
 from sparkflow.resources.home import Home
 from sparkflow.values.casting import whole
@@ -51,6 +52,13 @@ class SparkEngine(Engine):
     def code(self, item: Any, what: str | None = None) -> tuple[Any, list[Home]]:
         data, homes = shipping.dumps(item, what)
         return Pickled(self.parcel(data)), homes
+
+    def snapshot(self, home: Home) -> Parcel:
+        return self.parcel(home.current().freeze(), home.spec.what)
+
+    def progress(self) -> str:
+        """How far the running jobs are, to follow a title."""
+        return ""
 
     def declaration(self, item: Any, what: str) -> Parcel:
         parcel, homes = self.code(item, what)
@@ -87,7 +95,7 @@ class SparkEngine(Engine):
     def job(self, title: str) -> Iterator[None]:
         """Surrounds a job of sparkflow's own. An error from its tasks is raised as itself."""
         try:
-            with self.titled(f"sparkflow {title}"):
+            with self.titled(f"sparkflow {title}"), showing(f"sparkflow {title}", self.progress):
                 yield
         except Exception as error:
             if (own := recognise(str(error))) is None:

@@ -41,6 +41,7 @@ class Haul:
     notes: list[Any] = field(default_factory=list)
     changes: Changes = field(default_factory=dict)
     executors: int = 0  # how many were alive when it was fetched
+    torn: bool = False  # whether it is empty because its shards disagreed
 
 
 def cut(
@@ -78,7 +79,7 @@ def assemble(records: Iterable[Any], layouts: Layouts, shards: int) -> Haul:
     sources = [sorted(source for source, _ in seen) for seen, _ in found.values()]
     agreed = all(some == sources[0] and len(set(some)) == len(some) for some in sources)
     if len(found) < shards or not agreed:
-        return Haul()
+        return Haul(torn=bool(found))
     parts: dict[str, list[Any]] = {}
     for shard in range(shards):
         for resource, part in found[shard][1].result().items():

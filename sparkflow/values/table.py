@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkflow.errors import BadTypeError, BadValueError
+from sparkflow.progress import showing
 from sparkflow.values import buckets
 from sparkflow.values.casting import Array, exact
 from sparkflow.values.cells import Cells, Rows
@@ -301,7 +302,8 @@ class TableValue:
 def build_static(layout: TableLayout, keys: Keys, values: list[Column], repeats: str) -> TableValue:
     """A whole table from columns. `repeats` is what two values for one key mean."""
     table = layout.create()
-    entries = table._add(keys)
+    with showing(f"sparkflow builds {layout.what} of {len(keys):,} keys"):
+        entries = table._add(keys)
     if len(table.index) < len(keys):
         order, starts = runs(entries)
         first = order.take(starts)

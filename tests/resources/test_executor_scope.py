@@ -42,6 +42,7 @@ def check_counter_rises(engine, trace):
     assert (counter.value, counter.device) == (100, "driver")
 
 
+@pytest.mark.classic
 def test_a_counter_rises_across_partitions_and_jobs(engine, trace):
     check_counter_rises(engine, trace if hasattr(engine, "spark") else None)
 
@@ -55,6 +56,7 @@ def test_a_counter_outlives_the_python_workers(own_spark, trace):
     check_counter_rises(SparkEngine(spark), trace)
 
 
+@pytest.mark.classic
 def test_the_starting_value_counts_once_and_the_result_is_the_new_start(engine):
     total = sf.Variable(10, merge="sum", scope="executor")
     first, second = counting(total, engine.range(5)), counting(total, engine.range(5))
@@ -68,6 +70,7 @@ def test_the_starting_value_counts_once_and_the_result_is_the_new_start(engine):
     assert engine.column(counting(total, engine.range(1, 1)), "seen") == [11]
 
 
+@pytest.mark.classic
 def test_every_write_is_allowed_and_tables_grow(engine):
     table = sf.MutableHashTable(int, int, 0, merge="sum", scope="executor")
     table.insert([-1, -2], [10, 10])

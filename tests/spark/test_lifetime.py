@@ -38,6 +38,7 @@ def test_ctrl_c_cancels_reduce_and_changes_nothing(spark, trace, own_handler):
     assert summing.reduce(mapped) == 4950
 
 
+@pytest.mark.classic
 def test_threads_run_phases_and_reduces_at_once(engine):
     total = sf.Variable(0, merge="sum")
     live = sf.Variable(0, merge="sum", scope="executor")

@@ -18,10 +18,8 @@ from tests.spark.test_counted_once import Summing
 
 
 @pytest.fixture
-def unusual(own_spark, tmp_path_factory):
-    base = tmp_path_factory.getbasetemp()
+def unusual(own_spark):
     settings = {
-        "spark.local.dir": f"{base / 'one'},{base / 'two'}",
         "spark.executor.pyspark.memory": "4g",
         "spark.executor.memory": "900m",
         "spark.driver.maxResultSize": "4m",
@@ -42,13 +40,13 @@ def test_a_large_state_comes_in_shards_as_one_copy(unusual, trace):
 
     def before(id):
         trace.meet()
-        trace.add(os.environ["SPARK_LOCAL_DIRS"].count(","), gc.get_freeze_count())
+        trace.add(gc.get_freeze_count())
         if id % 25 == 0:
             table.accumulate(np.arange(20_000), 1)
 
     mapped = summing.map(unusual.range(0, 100, 1, 4), before)
     mapped.count()
-    assert {tuple(line) for line in trace.lines()} == {("1", "0")}
+    assert set(trace.numbers()) == {0}  # tuneWorkers is off
     sc = unusual.sparkContext
     sc.setJobGroup("drain", "")
     assert summing.reduce(mapped, recompute=False) == 4950
@@ -133,6 +131,7 @@ def test_a_speculative_duplicate_costs_at_most_its_fold(own_spark, sparks, trace
     def before(id):
         from pyspark import TaskContext
 
+        assert len(os.environ["SPARK_LOCAL_DIRS"].split(",")) == 2
         trace.add(id, local_dir())
         if id == 20 and TaskContext.get().attemptNumber() == 0 and trace.first():
             wait_until(lambda: sum(line[0] == "20" for line in trace.lines()) > 1, "its duplicate")

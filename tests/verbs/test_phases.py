@@ -127,6 +127,7 @@ def test_last_is_the_highest_partition_that_wrote(engine):
     assert owners.to_dict() == {"kept": "driver", "all": "row 5", "early": "row 0", "back": "row 7"}
 
 
+@pytest.mark.classic
 def test_reading_before_reduce_warns(engine):
     asked, other = sf.Variable(0, merge="sum"), sf.Variable(0, merge="sum")
 
@@ -145,6 +146,7 @@ def test_reading_before_reduce_warns(engine):
     assert sf.reduce(other, mapped) == other.value == 8
 
 
+@pytest.mark.classic
 def test_writes_of_a_forgotten_frame_warn_once(engine):
     total = sf.Variable(0, merge="sum")
     engine.rows(adding(total, engine.range(4, 2)))

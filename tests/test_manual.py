@@ -1,0 +1,67 @@
+"""The manual's code runs, and its reference has every public name."""
+
+import inspect
+import re
+import subprocess
+import sys
+
+import pytest
+
+import sparkflow as sf
+from tests.clusters import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def needs_spark(page):
+    return any(re.search(r"\bspark\b|SparkSession", block) for block in code_of(page))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(p, marks=[pytest.mark.spark] * needs_spark(p), id=p.name)
+        for p in PAGES
+        if code_of(p)
+    ],
+)
+def test_the_code_of_a_page_runs(page, request, tmp_path, monkeypatch):
+    names = {"__name__": "__main__"}
+    if needs_spark(page):
+        names["spark"] = request.getfixturevalue("spark")
+    monkeypatch.chdir(tmp_path)
+    with sf.Session(local=True):
+        for block in code_of(page):
+            # The JVM has its own working folder, so a relative path would land in the checkout.
+            exec(compile(block.replace('"out/', f'"{tmp_path}/'), page.name, "exec"), names)
+    assert "sf" in names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_is_typed_and_in_the_reference():
+    reference = (ROOT / "docs/api.md").read_text()
+    for name in sf.__all__:
+        item = getattr(sf, name)
+        assert f"sf.{name}" in reference and item.__doc__, name
+        own = inspect.isclass(item) and not issubclass(item, BaseException)
+        for member in [m for m in dir(item) if not m.startswith("_")] if own else []:
+            assert f".{member}" in reference, f"{name}.{member}"
+            assert getattr(item, member).__doc__, f"{name}.{member}"
+
+
+def test_importing_starts_nothing():
+    code = (
+        "import logging, sys, threading, sparkflow\n"
+        "print(threading.active_count(), logging.getLogger('sparkflow').handlers,"
+        " [name for name in ('pandas', 'pyarrow.flight', 'numba') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "1 [] []\n"
