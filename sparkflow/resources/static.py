@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 from sparkflow import context
 from sparkflow.columns import decode
 from sparkflow.columns.types import is_vector
 from sparkflow.errors import BadTypeError, BadValueError
+from sparkflow.files import entries
+from sparkflow.files.sheet import read_sheet
 from sparkflow.resources.access import Spec
 from sparkflow.resources.handle import label
 from sparkflow.resources.home import Home
@@ -33,6 +36,9 @@ class HashTable(Table):
     >>> names.lookup([2, 3]).tolist()
     ['two', '?']
     """
+
+    LINE_NUMBER: Final = entries.LINE_NUMBER
+    """As `key` or `value` in `from_file`: the number of each row, from 0."""
 
     def __init__(
         self,
@@ -83,8 +89,7 @@ class HashTable(Table):
         then give `{column: values}`. `duplicates` says what two different values for one key
         mean: `"raise"`, or keep the `"first"` or the `"last"` in the frame's order.
         """
-        if duplicates not in _DUPLICATES:
-            raise BadValueError(f"duplicates={duplicates!r}; expected one of {_DUPLICATES}")
+        _check_duplicates(duplicates)
         key_names, value_names = ([n] if isinstance(n, str) else list(n) for n in (key, value))
         if not key_names or not value_names:
             raise BadValueError("from_df needs at least one key column and one value column")
@@ -103,6 +108,60 @@ class HashTable(Table):
         table = cls.__new__(cls)
         values = arrays[value] if isinstance(value, str) else arrays
         table._build(keys, values, default_value, shared_name, name, duplicates)
+        return table
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        default_value: Any,
+        *,
+        key: Any = None,
+        value: Any = None,
+        key_dtype: Any = None,
+        value_dtype: Any = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        decimal: str | None = None,
+        skip_lines: int = 0,
+        encoding: str | None = None,
+        duplicates: str = "raise",
+        shared_name: str | None = None,
+        name: str | None = None,
+    ) -> HashTable:
+        """A table from a text file at a local path or a `pyarrow.fs` URI. Eager, on the driver.
+
+        A file of one token per line maps each token to its line number, from 0, or with a string
+        default each line number to its token. A file of two columns maps the first to the second.
+        Otherwise `key` and `value` pick columns, by header name, position or
+        `HashTable.LINE_NUMBER`; lists of them, and `duplicates`, work as in `from_df`.
+
+        An option left as None is worked out from the file. Where the file can be read in two
+        ways, the error gives the line and the option to pass. `delimiter=""` takes lines whole.
+
+        >>> import pathlib, tempfile
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> path = pathlib.Path(folder.name, "stock.csv")
+        >>> _ = path.write_text("fruit,count\\napple,3\\npear,5\\n")
+        >>> sf.HashTable.from_file(path, 0).lookup(["pear", "fig"]).tolist()
+        [5, 0]
+        >>> folder.cleanup()
+        """
+        _check_duplicates(duplicates)
+        if header is None and entries.names_a_column(key, value):
+            header = True
+        sheet = read_sheet(path, delimiter, header, skip_lines, encoding)
+        read = entries.read_entries(
+            sheet, key, value, default_value, key_dtype, value_dtype, decimal
+        )
+        table = cls.__new__(cls)
+        try:
+            table._build(read.keys, read.values, default_value, shared_name, name, duplicates)
+        except BadValueError:
+            # Lines are only looked for now, so that a good file is hashed once.
+            if duplicates == "raise" and (conflict := read.conflict()):
+                raise conflict from None
+            raise
         return table
 
     def _build(
@@ -137,6 +196,11 @@ def static_copy(layout: TableLayout, keys: list[Column], values: list[Column]) -
     table = HashTable.__new__(HashTable)
     table._adopt(build_static(layout, Keys(keys, (len(keys[0]),)), values, "last"), None, None)
     return table
+
+
+def _check_duplicates(duplicates: str) -> None:
+    if duplicates not in _DUPLICATES:
+        raise BadValueError(f"duplicates={duplicates!r}; expected one of {_DUPLICATES}")
 
 
 def _fields(values: Any, default: Any, key_axes: int) -> tuple[Field, ...]:

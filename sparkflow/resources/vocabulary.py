@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 import zlib
 from typing import Any
 
@@ -11,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkflow.errors import BadTypeError, BadValueError
+from sparkflow.files import entries
+from sparkflow.files.sheet import read_sheet
 from sparkflow.resources.access import Spec
 from sparkflow.resources.handle import Resource, label
 from sparkflow.resources.home import Home
@@ -85,6 +88,44 @@ class Vocabulary(Resource):
         order = pc.sort_indices(listed, [("count", "descending"), ("token", "ascending")])
         kept = order if top_k is None else order[: _count(top_k, "top_k")]
         return cls(listed["token"].take(kept), num_oov_buckets=num_oov_buckets, name=name)
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        column: str | int | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        skip_lines: int = 0,
+        encoding: str | None = None,
+        num_oov_buckets: int = 0,
+        name: str | None = None,
+    ) -> Vocabulary:
+        """The lines of a text file, or one `column` of it, in order. Eager, on the driver.
+
+        The path and the options are as for `HashTable.from_file`. A repeated token, or a blank
+        line before the last token, raises with its line number.
+
+        >>> import pathlib, tempfile
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> path = pathlib.Path(folder.name, "vocab.txt")
+        >>> _ = path.write_text("the\\nof\\n")
+        >>> sf.Vocabulary.from_file(path).lookup(["of", "?"]).tolist()
+        [1, -1]
+        >>> folder.cleanup()
+        """
+        if header is None and entries.names_a_column(column):
+            header = True
+        several = "column= to say which has the tokens" if column is None else None
+        sheet = read_sheet(path, delimiter, header, skip_lines, encoding, several=several)
+        tokens = entries.read_tokens(sheet, 0 if column is None else column)
+        try:
+            return cls(tokens.text, num_oov_buckets=num_oov_buckets, name=name)
+        except BadValueError:
+            if repeat := entries.repeated_token(tokens):
+                raise repeat from None
+            raise
 
     @property
     def num_oov_buckets(self) -> int:

@@ -1,0 +1,157 @@
+"""From a column of text to keys or values of one type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkflow.errors import CastError
+from sparkflow.files.lines import Lines, first, matches
+from sparkflow.values.casting import Array, DType, exact
+from sparkflow.values.keys import Column, Part
+
+MISSING = r"(?i:|na|n/a|#n/a|null|none|nan|\\n|-|\?)"
+_INTEGER = r"[+-]?\d+"
+_SPACERS = " '\u00a0\u202f\u2019"  # these group thousands, whatever the decimal mark
+_BOOL = "(?i:true|false)"
+
+
+def _number(point: str, group: str) -> str:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_SPACERS}]\d{{3}})+)"
+    digits = rf"(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][+-]?\d+)?"
+    return rf"[+\x{{2212}}-]?(?:{digits}|(?i:inf|infinity))"
+
+
+_NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
+NUMBER = "|".join(_NUMBERS.values())
+TYPED = f"{NUMBER}|{_BOOL}"
+
+
+def to_keys(column: Lines, part: Part | None) -> Column:
+    """Integers if every key is one, or else strings, unless `part` says which."""
+    if (row := first(matches(column.text, ""))) is not None:
+        raise column.fault(row, "the key is empty; fill it in or remove the line")
+    if isinstance(part, type):
+        return _text(column, part)
+    if part is None and not matches(column.text[:1], _INTEGER)[0]:
+        return column.text
+    if (row := first(~matches(column.text, _INTEGER))) is not None:
+        if part is None:
+            return column.text
+        raise column.fault(row, f"the key {column.show(row)} is not an integer")
+    if part is None:
+        _refuse_codes(column, "key_dtype")
+    return _cast(column, _unsigned(column.text), part or np.dtype(np.int64), "key_dtype=str")
+
+
+def to_values(
+    column: Lines, part: Part | None, default: Any, decimal: str | None, delimiter: str
+) -> Column:
+    """Values of type `part`, or else of the kind of `default`, or else as they look."""
+    if part is None and isinstance(default, str | bytes):
+        part = str if isinstance(default, str) else bytes
+    if part is None and default is None:
+        present = ~matches(column.text, MISSING)
+        if 2 * matches(column.text, TYPED).sum() < max(present.sum(), 1):
+            part = str
+        else:
+            _refuse_codes(column, "value_dtype")
+    if isinstance(part, type):
+        return _text(column, part)
+    like = np.asarray(default)
+    # A plain integer default leaves it to the file whether the values are integers.
+    if part is None and like.dtype.kind in ("biuf" if hasattr(default, "dtype") else "bf"):
+        part = like.dtype
+    wants_bool = matches(column.text[:1], _BOOL)[0] if part is None else part.kind == "b"
+    if wants_bool:
+        if (row := first(~matches(column.text, "(?i:true|false|yes|no|1|0)"))) is not None:
+            raise column.fault(row, f"{column.show(row)} is neither true nor false")
+        return matches(column.text, "(?i:true|yes|1)")
+    text = column.text
+    if not matches(text, r"-?\d+").all():
+        text = _plain_numbers(column, decimal, delimiter)
+        if part is None and not matches(text, _INTEGER).all():
+            part = np.dtype(np.float64)
+    return _cast(column, text, part or np.dtype(np.int64), "another value_dtype")
+
+
+def _text(column: Lines, part: type) -> Column:
+    return column.text if part is str else column.text.cast(pa.large_binary())
+
+
+def _unsigned(text: Any) -> Any:
+    return pc.utf8_ltrim(text, "+")
+
+
+def _refuse_codes(column: Lines, option: str) -> None:
+    code = r"0\d+|\+\d+|-0\d*" if option == "key_dtype" else r"0\d+"
+    if (row := first(matches(column.text, code))) is not None:
+        raise column.fault(
+            row, f"{column.show(row)} may be a code or a number; pass {option}=str or {option}=int"
+        )
+
+
+def _plain_numbers(column: Lines, decimal: str | None, delimiter: str) -> Any:
+    """The numbers as Arrow reads them: with a decimal point, and no groups."""
+    text = column.text
+    marks = decimal or ".,"
+    fits = {mark: matches(text, f"{_NUMBERS[mark]}|(?i:nan)") for mark in marks}
+    if (row := first(~np.logical_or.reduce(list(fits.values())))) is not None:
+        if matches(text[row : row + 1], MISSING)[0]:
+            cause = "is a missing value, which a table cannot hold; fill it in or remove the line"
+        else:
+            cause = f"is not a number{f' with {decimal=}' if decimal else ''}; correct it"
+        raise column.fault(
+            row, f"{column.show(row)} {cause}, or pass value_dtype=str and a default to suit"
+        )
+    possible = [mark for mark in marks if fits[mark].all()]
+    if not possible:
+        early, late = sorted(first(~fit) or 0 for fit in fits.values())
+        raise column.fault(
+            late,
+            f"{column.show(late)} and {column.show(early)} on line {column.numbers[early]} "
+            "have different decimal marks; write them alike",
+        )
+    # Programs that separate by commas or spaces write 1.234 for a fraction.
+    doubtful = ".*,.*" if delimiter in ", " else ".*[.,].*"
+    if len(possible) > 1 and (row := first(matches(text, doubtful))) is not None:
+        raise column.fault(
+            row,
+            f"{column.show(row)} may be a fraction or in the thousands; "
+            "pass decimal='.' or decimal=','",
+        )
+    if possible[0] == "." and matches(text, r"[\d.eE-]+").all():
+        return text
+    group = "," if possible[0] == "." else "."
+    text = pc.replace_substring_regex(text, f"[{group}{_SPACERS}]", "")
+    return _unsigned(pc.replace_substring(pc.replace_substring(text, ",", "."), "\u2212", "-"))
+
+
+def _cast(column: Lines, text: Any, dtype: DType, remedy: str) -> Array:
+    def convert(part: Any) -> Array:
+        if dtype.kind == "f":
+            numbers = part.cast(pa.float64()).to_numpy()
+            if not matches(part.filter(np.isinf(numbers)), "(?i:-?inf.*)").all():
+                raise CastError("overflow")
+            return exact(numbers, dtype, "a value")
+        try:
+            return np.asarray(part.cast(pa.from_numpy_dtype(dtype)).to_numpy())
+        except pa.ArrowInvalid:  # 3.0 is whole too
+            whole = pc.replace_substring_regex(part, r"\.0*$", "")
+            return np.asarray(whole.cast(pa.from_numpy_dtype(dtype)).to_numpy())
+
+    try:
+        return convert(text)
+    except (pa.ArrowInvalid, CastError):
+        low, high = 0, len(text)
+    while high - low > 1:  # Arrow does not say which row failed
+        middle = (low + high) // 2
+        try:
+            convert(text[low:middle])
+            low = middle
+        except (pa.ArrowInvalid, CastError):
+            high = middle
+    raise column.fault(low, f"{column.show(low)} does not fit {dtype}; pass {remedy}")
