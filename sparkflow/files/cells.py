@@ -15,6 +15,7 @@ from sparkflow.values.keys import Column, Part
 
 MISSING = r"(?i:|na|n/a|#n/a|null|none|nan|\\n|-|\?)"
 _INTEGER = r"[+-]?\d+"
+_WHOLE = rf"{_INTEGER}(?:\.0+)?"  # pandas writes 1.0 in a column that once had a null
 _SPACERS = " '\u00a0\u202f\u2019"  # these group thousands, whatever the decimal mark
 _BOOL = "(?i:true|false)"
 
@@ -36,9 +37,9 @@ def to_keys(column: Lines, part: Part | None) -> Column:
         raise column.fault(row, "the key is empty; fill it in or remove the line")
     if isinstance(part, type):
         return _text(column, part)
-    if part is None and not matches(column.text[:1], _INTEGER)[0]:
+    if part is None and not matches(column.text[:1], _WHOLE)[0]:
         return column.text
-    if (row := first(~matches(column.text, _INTEGER))) is not None:
+    if (row := first(~matches(column.text, _WHOLE))) is not None:
         if part is None:
             return column.text
         raise column.fault(row, f"the key {column.show(row)} is not an integer")
@@ -87,7 +88,7 @@ def _unsigned(text: Any) -> Any:
 
 
 def _refuse_codes(column: Lines, option: str) -> None:
-    code = r"0\d+|\+\d+|-0\d*" if option == "key_dtype" else r"0\d+"
+    code = r"0\d+|\+\d+|-0\d*|.*\..*" if option == "key_dtype" else r"0\d+"
     if (row := first(matches(column.text, code))) is not None:
         raise column.fault(
             row, f"{column.show(row)} may be a code or a number; pass {option}=str or {option}=int"

@@ -15,6 +15,8 @@ from sparkflow.files.delimited import WHOLE, find_delimiter, split
 from sparkflow.files.lines import Lines, first, matches, read_lines
 
 _TABLE_NAME = re.compile(r"(?i)\.([ct])sv(\.(gz|bz2|zst))?$")
+_WORD = r"[#_ ]*\pL.*"
+_SPOILED = rf"{MISSING}|#.*[!?]|.*[^\pL\d_-]\d.*"  # once a number, perhaps: #REF!, "about 3"
 _EVIDENCE = 1000  # rows that the first is compared with
 
 
@@ -147,14 +149,17 @@ def _tokens(lines: Lines, verbatim: bool) -> Lines:
 
 def _has_header(columns: list[Lines], top: Lines, listed: bool) -> bool:
     """A word above a column of numbers is a header, and a number above one is not."""
-    votes = set()
+    votes, stray = set(), ""
     for column in columns:
         head, below = column.text[:1], column.text[1:_EVIDENCE]
         typed = matches(below, TYPED)
-        if not len(below) or (typed.any() and (typed | matches(below, MISSING)).all()):
+        odd = first(~typed & ~matches(below, MISSING))
+        if odd is not None and 2 * typed.sum() > len(below):
+            stray = f", as line {column.numbers[odd + 1]} has {column.show(odd + 1)} among numbers"
+        if not len(below) or (typed.any() and odd is None):
             if matches(head, TYPED)[0]:
                 votes.add(False)
-            elif len(below) and matches(head, r"[#_ ]*\pL.*")[0] and not matches(head, MISSING)[0]:
+            elif len(below) and matches(head, _WORD)[0] and not matches(head, _SPOILED)[0]:
                 votes.add(True)
     heads = [column.text[0].as_py() for column in columns]
     if listed and True not in votes:
@@ -164,5 +169,7 @@ def _has_header(columns: list[Lines], top: Lines, listed: bool) -> bool:
     if len(votes) == 1 and not numbered and not (len(columns) == 1 and True in votes):
         return votes.pop()
     raise top.fault(
-        0, f"cannot tell whether {top.show(0)} is a header; pass header=True or header=False"
+        0,
+        f"cannot tell whether {top.show(0)} is a header{stray}; "
+        "pass header=True or header=False, or skip_lines if it is a title",
     )
