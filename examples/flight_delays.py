@@ -16,8 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-from common import InputError, read_table, spark_session
+from common import InputError, naming_bad_lines, read_table, spark_session
 from pyspark.sql import DataFrame
 
 import sparkflow as sf
@@ -43,8 +42,7 @@ def data_file(name: str) -> Path:
 
 
 def names_by_code(file: str, code: str) -> sf.HashTable:
-    listed = pyarrow.csv.read_csv(data_file(file))
-    return sf.HashTable(listed[code], listed["name"], default_value=None)
+    return sf.HashTable.from_file(data_file(file), None, key=code, value="name")
 
 
 def annotate_and_total(flights: DataFrame, output: str) -> Delays:
@@ -100,21 +98,24 @@ def draw(histogram: np.ndarray, path: Path) -> None:
     figure.savefig(path, dpi=120)
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", help="a CSV or Parquet file or folder of flights")
     parser.add_argument("--output", type=Path, default=Path("out/flight_delays"))
     parser.add_argument("--min-flights", type=int, default=100)
-    arguments = parser.parse_args()
+    parser.add_argument("--decimal", choices=[".", ","], help="where the file leaves it in doubt")
+    arguments = parser.parse_args(argv)
 
     with tempfile.TemporaryDirectory() as scratch, spark_session("flight_delays") as spark:
         path = arguments.path
         if path is None:
             with zipfile.ZipFile(data_file("flights.csv.zip")) as archive:
                 path = archive.extract("flights.csv", scratch)
+        flights = read_table(spark, path, COLUMNS, arguments.decimal)
         arguments.output.mkdir(parents=True, exist_ok=True)
         rows, chart = arguments.output / "flights.parquet", arguments.output / "delays.png"
-        delays = annotate_and_total(read_table(spark, path, COLUMNS), str(rows))
+        with naming_bad_lines([path], COLUMNS, arguments.decimal):
+            delays = annotate_and_total(flights, str(rows))
     report(delays, arguments.min_flights)
     draw(delays.histogram, chart)
     print(f"Wrote {rows} and {chart}")
