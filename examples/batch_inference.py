@@ -1,0 +1,146 @@
+"""Embed each line of some text with a model that each Python worker loads once.
+
+The same pass counts the lines that failed, and makes a histogram of line lengths. By default it
+embeds the start of the language reference that comes with Python, with all-MiniLM-L6-v2 by
+Sentence Transformers (Apache-2.0), in Xenova's ONNX export.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from common import InputError, naming_bad_lines, python_manual, read_text, spark_session
+from pyspark.sql import DataFrame
+
+import sparkflow as sf
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+MAX_TOKENS = 256  # what the default model is meant for; longer lines are cut
+EDGES = np.array([8, 16, 32, 64, 128, MAX_TOKENS])  # the most tokens in each bin but the last
+BATCH = 32
+
+
+@sf.cached
+def load_model(model: str):
+    """From a folder or the Hugging Face Hub: a tokenizer, a network, the ids that are no word."""
+    import onnxruntime
+    import tokenizers
+
+    if Path(model).is_dir():
+        words, weights = Path(model, "tokenizer.json"), Path(model, "onnx/model.onnx")
+        weights = weights if weights.exists() else Path(model, "model.onnx")
+        if not (words.exists() and weights.exists()):
+            raise FileNotFoundError("expected tokenizer.json, and model.onnx or onnx/model.onnx")
+    else:
+        from huggingface_hub import hf_hub_download
+
+        words, weights = (hf_hub_download(model, f) for f in ("tokenizer.json", "onnx/model.onnx"))
+    spec = json.loads(Path(words).read_text("utf-8")) | {"padding": None, "truncation": None}
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+    if hasattr(tokenizer, "compile"):  # since tokenizers 1.0
+        tokenizer = tokenizer.compile()
+    unknown = {t["id"] for t in spec["added_tokens"] if t["content"] in ("[UNK]", "<unk>")}
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # Spark already runs a task on each core
+    network = onnxruntime.InferenceSession(str(weights), options, ["CPUExecutionProvider"])
+    return tokenizer, network, unknown | set(tokenizer.encode("").ids)
+
+
+def mean_pooled(network, batch: list[list[int]]) -> np.ndarray:
+    """A unit vector for each list of token ids. Padding does not count."""
+    lengths = np.array([len(ids) for ids in batch])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.zeros(mask.shape, np.int64)
+    ids[mask] = np.concatenate(batch)
+    feed = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
+    feed["token_type_ids"] = np.zeros_like(ids)
+    states = network.run(None, {put.name: feed[put.name] for put in network.get_inputs()})[0]
+    total = (states * mask[:, :, None]).sum(axis=1)  # the mean, once it is normalised
+    return total / np.linalg.norm(total, axis=1, keepdims=True)
+
+
+def embed_lines(lines: DataFrame, model: str, output: str) -> tuple[int, np.ndarray]:
+    """Write the lines with unit vectors. Gives the number of errors, and the histogram."""
+    errors = sf.Variable(0, merge="sum")
+    histogram = sf.Variable(np.zeros(len(EDGES) + 1, np.int64), merge="sum")
+
+    def embed(text):
+        tokenizer, network, no_word = load_model(model)
+        encoded = [tokenizer.encode(line).ids for line in text]
+        lengths = np.array([len(ids) for ids in encoded])
+        histogram.scatter_add(np.searchsorted(EDGES, lengths), 1)
+        encoded = [[*ids[:-1][: MAX_TOKENS - 1], *ids[-1:]] for ids in encoded]  # keeps [SEP]
+        # A line of which the model knows no token, such as one of emoji, has no meaning to it.
+        known = [not no_word.issuperset(ids) for ids in encoded]
+        errors.assign_add(known.count(False))
+        vectors = [None] * len(text)
+        rows = [row for row in np.argsort(lengths) if known[row]]  # like lengths pad the least
+        for start in range(0, len(rows), BATCH):
+            batch = rows[start : start + BATCH]
+            pooled = mean_pooled(network, [encoded[row] for row in batch])
+            for row, vector in zip(batch, pooled, strict=True):
+                vectors[row] = vector
+        return {"embedding": pa.array(vectors, pa.list_(pa.float32()))}
+
+    embedded = sf.map_blocks(embed, lines, schema="embedding array<float>", block_size=1024)
+    embedded.write.mode("overwrite").parquet(output)
+    sf.reduce([errors, histogram], embedded)
+    return int(errors.value), histogram.value
+
+
+def check_model(model: str) -> None:
+    """Load it here first, so that a wrong name is one message and not a failure in every task."""
+    needed = ["onnxruntime", "tokenizers"] + ["huggingface_hub"] * (not Path(model).is_dir())
+    if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
+        raise InputError(f"this example needs the inference extra: pip install {' '.join(missing)}")
+    try:
+        load_model(model)
+    except sf.FunctionError as error:
+        cause = str(error.__cause__).strip().partition("\n")[0]
+        raise InputError(
+            f"cannot load the model {model}: {cause}\n--model takes a folder or a name on the Hub"
+        ) from None
+
+
+def report(errors: int, histogram: np.ndarray) -> None:
+    print("Lines by length in tokens:")
+    labels = [f"up to {edge}" for edge in EDGES] + ["longer, cut"]
+    for label, count in zip(labels, histogram, strict=True):
+        print(f"  {label:<12}{count:9,}  {'#' * round(40 * count / max(histogram.max(), 1))}")
+    print(f"{histogram.sum() - errors:,} lines embedded")
+    print(f"{errors:,} errors: lines with no token that the model knows, whose embedding is null")
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="*", help="text files, folders or URIs")
+    parser.add_argument("--output", type=Path, default=Path("out/batch_inference"))
+    parser.add_argument(
+        "--model", default=MODEL, help="a name on the Hub, or a folder that every worker has"
+    )
+    arguments = parser.parse_args(argv)
+    folder = Path(arguments.model).expanduser()
+    model = str(folder.resolve()) if folder.is_dir() else arguments.model
+    check_model(model)
+    rows = arguments.output / "embeddings.parquet"
+
+    with spark_session("batch_inference") as spark, naming_bad_lines(arguments.paths):
+        if arguments.paths:
+            lines = read_text(spark, arguments.paths)
+        else:
+            lines = spark.createDataFrame([(t,) for t in python_manual()[:500]], "text string")
+        report(*embed_lines(lines, model, str(rows)))
+    print(f"Wrote {rows}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (InputError, sf.SparkflowError) as error:
+        sys.exit(f"error: {error}")
