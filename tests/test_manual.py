@@ -5,12 +5,22 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import sparkflow as sf
 from tests.clusters import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FILES = {  # those that the pages read
+    "vocab.txt": "a\nb\n",
+    "counts.tsv": "a\t3\nb\t2\n",
+    "prices.csv": "tea,2.5\n",
+    "airports.csv": "faa,name,alt\nJFK,Kennedy,13\n",
+    "routes.csv": "origin,dest,miles,hub\nJFK,ORD,740,yes\n",
+    "words.csv": "word,count\na,3\n",
+    "vectors.txt": "a" + " 0.5" * 50 + "\n",
+}
 
 
 def code_of(page):
@@ -30,15 +40,16 @@ def needs_spark(page):
     ],
 )
 def test_the_code_of_a_page_runs(page, request, tmp_path, monkeypatch):
-    names = {"__name__": "__main__"}
+    names = {"__name__": "__main__", "sf": sf, "np": np}
     if needs_spark(page):
         names["spark"] = request.getfixturevalue("spark")
     monkeypatch.chdir(tmp_path)
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
     with sf.Session(local=True):
         for block in code_of(page):
             # The JVM has its own working folder, so a relative path would land in the checkout.
             exec(compile(block.replace('"out/', f'"{tmp_path}/'), page.name, "exec"), names)
-    assert "sf" in names
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

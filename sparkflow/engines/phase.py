@@ -21,6 +21,7 @@ from sparkflow.phase.task import REPAIRED, Job, MapTask, repaired_text
 from sparkflow.resources.home import Home
 
 _log = logging.getLogger("sparkflow")
+_HEAVY_BYTES = 2**20
 _MANY = 1000
 _SWEEP_BYTES = 256 * 2**20
 
@@ -102,7 +103,9 @@ class _Runner:
             sizes = [abs(call.size) for calls in phase.book.calls().values() for call in calls]
             size = max(sizes, default=0) * self._growth(len(partitions))
             shards = self._engine.shards(size, len(partitions))
-        job = Job(tuple(partitions), frozenset(hashed), shards)
+        dense = [h for h in phase.homes if h.spec.id in self.layouts and h.spec.layout.fixed_size]
+        heavy = sum(home.nbytes for home in dense) > max(phase.task.inline_bytes, _HEAVY_BYTES)
+        job = Job(tuple(partitions), frozenset(hashed), heavy and not direct, shards)
         done = repaired_text({link.id: link.done() for link in phase.chain()})
         haul = self._pinned.run(phase.task, job, self._layouts, {REPAIRED: done})
         for receipt in haul.notes:

@@ -18,6 +18,7 @@ from sparkflow.errors import SparkflowWarning
 from sparkflow.phase import pieces
 from sparkflow.phase.blocks import Work
 from sparkflow.phase.inputs import wire_name
+from sparkflow.phase.partials import FOLD
 from sparkflow.phase.pieces import Haul
 from sparkflow.phase.receipts import Receipt
 from sparkflow.phase.task import Job, MapTask
@@ -25,6 +26,8 @@ from sparkflow.phase.task import Job, MapTask
 if TYPE_CHECKING:
     from sparkflow.engines.blocks import Blocks
     from sparkflow.engines.classic import ClassicEngine
+
+_TASKS_PER_CORE = 3
 
 
 class PinnedInput:
@@ -89,19 +92,30 @@ class PinnedPhase(Pinned):
     def run(self, task: MapTask, job: Job, layouts: Parcel, properties: dict[str, str]) -> Haul:
         engine, title = self._source.engine, f"reduce: run {task.step.what}"
         with jvm.local_properties(engine.sc, properties):
-            if self._blocks is None or job.shards or task.step.outputs:
-                source = self._source.only(job.partitions, self._taken)
-                body = functools.partial(job.run, task)
-                return engine.haul(source, body, layouts, job.shards or 1, title)
-            numbered = replace(job, partitions=range(self.count))
-            work = Work(functools.partial(numbered.run, task), tuple(self._taken))
-            records = self._blocks.run(work, job.partitions, title)
-        haul = pieces.assemble(records, layouts.open(), 1)
-        stage = haul.notes[0].stage if haul.notes else -1
-        self._checked.add(stage)
-        empty = set(job.partitions).difference(receipt.partition for receipt in haul.notes)
-        haul.notes += [Receipt(task.phase or 0, partition, stage) for partition in empty]
-        return haul
+            if self._blocks is not None and not job.shards and not task.step.outputs:
+                numbered = replace(job, partitions=range(self.count))
+                work = Work(functools.partial(numbered.run, task), tuple(self._taken))
+                haul = pieces.assemble(self._blocks.run(work, job.partitions, title), {}, 1)
+                self._checked.update(receipt.stage for receipt in haul.notes)
+                return _with_empties(haul, task, job)
+            source, count = self._source.only(job.partitions, self._taken), len(job.partitions)
+            # Several partitions to a task merge in memory, which spares most of the writing.
+            tasks = max(-(-count // FOLD), _TASKS_PER_CORE * engine.sc.defaultParallelism)
+            if job.heavy and tasks < count:
+                body = functools.partial(job.run_several, task)
+                return _with_empties(
+                    engine.haul(source.coalesce(tasks), body, layouts, 1, title), task, job
+                )
+            body = functools.partial(job.run, task)
+            return engine.haul(source, body, layouts, job.shards or 1, title)
 
     def doubt(self, stage: int, *, own: bool) -> str | None:
-        return None if stage in self._checked else self._source.doubt(stage, own=own)
+        return None if stage < 0 or stage in self._checked else self._source.doubt(stage, own=own)
+
+
+def _with_empties(haul: Haul, task: MapTask, job: Job) -> Haul:
+    """For a job that read all its partitions to the end, and reported those that had rows."""
+    stage = haul.notes[0].stage if haul.notes else -1
+    empty = set(job.partitions).difference(receipt.partition for receipt in haul.notes)
+    haul.notes += [Receipt(task.phase or 0, partition, stage) for partition in empty]
+    return haul

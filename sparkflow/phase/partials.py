@@ -19,7 +19,7 @@ from sparkflow.phase import pieces
 from sparkflow.phase.pieces import Changes, Layouts, Total
 from sparkflow.phase.replica import Place
 
-_FOLD = 8  # calls per fold at most, because one unwanted call spoils its whole fold
+FOLD = 8  # calls per fold at most, because one unwanted call spoils its whole fold
 
 Ledger = tuple[tuple[int, int], ...]  # (partition, call id) pairs
 
@@ -29,31 +29,33 @@ def fresh_id() -> int:
     return secrets.randbits(63)
 
 
-def store(
-    place: Place, phase: int, entry: tuple[int, int], changes: Changes, layouts: Layouts
-) -> bool:
-    """Keep one call's changes on this executor. False if there is no room: `reduce` repairs."""
-    folder, packed = place.folder, packing.Packed(((entry,), changes))
+def store(place: Place, phase: int, ledger: Ledger, changes: Changes, layouts: Layouts) -> int:
+    """Keep some calls' changes on this executor.
+
+    Gives their size, which is negative if there was no room: `reduce` then repairs.
+    """
+    folder, packed = place.folder, packing.Packed((ledger, changes))
+    name = f"{ledger[0][1]}.{place.stage}.partial" if len(ledger) == 1 else f"{fresh_id()}.fold"
     if not folder.settings.plain_text:
-        return False
+        return -packed.size
     try:
         area = folder.make(phase)
         used = sum(map(size_of, entries(area))) + packed.size
         if used > folder.settings.partial_bytes:
-            return False
-        packed.save(area / f"{entry[1]}.{place.stage}.partial")
+            return -packed.size
+        packed.save(area / name)
     except OSError:
-        return False
+        return -packed.size
     if used > folder.settings.fold_bytes:
         with contextlib.suppress(OSError):  # the partials stay as they are
             _fold(area, place.stage, layouts)
-    return True
+    return packed.size
 
 
 def _fold(area: Path, stage: int, layouts: Layouts) -> None:
     with locked(area / "lock"):
-        paths = sorted(area.glob(f"*.{stage}.partial"))[:_FOLD]
-        if len(paths) < _FOLD:
+        paths = sorted(area.glob(f"*.{stage}.partial"))[:FOLD]
+        if len(paths) < FOLD:
             return
         total, ledger, folded = Total(layouts), dict[int, int](), []
         for path, (((partition, call),), changes) in _read(paths):

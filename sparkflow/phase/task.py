@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import itertools
 import json
 import time
 import zlib
@@ -86,6 +87,7 @@ class Job:
 
     partitions: Sequence[int]
     hashed: frozenset[int] = frozenset()  # only hash these, without calling the function
+    heavy: bool = False  # whether every partition is likely to leave a large partial
     shards: int = 0  # if not 0, the changes are task output too, in this many shards
 
     def run(
@@ -94,10 +96,48 @@ class Job:
         """Yield one partition's records. Here a task's place in its stage gives its partition."""
         partition = self.partitions[place.index]
         with contextlib.closing(_Run(task, place, partition)) as run:
-            for batch in in_blocks(batches, task.step.block_size):
-                (run.count if partition in self.hashed else run.apply)(batch)
+            self._feed(run, task, batches, partition)
             receipt, changes = run.finish() if self.shards else (run.commit(), {})
         yield from pieces.cut(partials.fresh_id(), receipt, changes, run.layouts, self.shards or 1)
+
+    def _feed(self, run: _Run, task: MapTask, batches: Iterable[Any], partition: int) -> None:
+        for batch in in_blocks(batches, task.step.block_size):
+            (run.count if partition in self.hashed else run.apply)(batch)
+
+    def run_several(
+        self, task: MapTask, batches: Iterable[Any], place: Place
+    ) -> Iterator[tuple[int, bytes]]:
+        """Run the partitions that one task reads in turn, and store one fold for them all.
+
+        A row's partition column gives its place in `partitions`. Empty ones get no record.
+        """
+        receipts, layouts, ledger = [], dict[str, Any](), dict[Any, Any]()
+        total = pieces.Total(layouts)
+        for index, group in itertools.groupby(_split(batches), lambda pair: pair[0]):
+            with contextlib.closing(_Run(task, place, self.partitions[index])) as run:
+                self._feed(run, task, (batch for _, batch in group), self.partitions[index])
+                receipt, changes = run.finish()
+            receipts.append(receipt)
+            if changes:
+                layouts.update(run.layouts)
+                total.add(changes)
+                ledger[receipt.partition] = receipt.call
+        calls = tuple(ledger.items())
+        size = (
+            partials.store(place, task.phase or 0, calls, total.result(), layouts) if calls else 0
+        )
+        for receipt in receipts:
+            note = replace(receipt, size=size if receipt.partition in ledger else 0)
+            yield from pieces.cut(partials.fresh_id(), note, {}, layouts, 1)
+
+
+def _split(batches: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    """Cut batches where their partition column changes, and give its value with each piece."""
+    for batch in in_blocks(batches, None):
+        numbers = batch.column(batch.num_columns - 2).to_numpy()
+        cuts = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
+        for start, end in itertools.pairwise(cuts):
+            yield int(numbers[start]), batch[start:end]
 
 
 class _Run:
@@ -157,9 +197,9 @@ class _Run:
         if packed.size <= self._task.inline_bytes:
             return replace(receipt, inline=packed.to_bytes())
         assert receipt.partition is not None and receipt.call is not None
-        entry = receipt.partition, receipt.call
-        stored = partials.store(self._place, receipt.phase, entry, changes, self.layouts)
-        return replace(receipt, size=packed.size if stored else -packed.size)
+        ledger = ((receipt.partition, receipt.call),)
+        size = partials.store(self._place, receipt.phase, ledger, changes, self.layouts)
+        return replace(receipt, size=size)
 
     def close(self) -> None:
         self._stack.close()

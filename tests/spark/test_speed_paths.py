@@ -9,6 +9,7 @@ import pytest
 
 import sparkflow as sf
 from tests.clusters import ROOT, kill_executor, local_dir, own_executor
+from tests.spark.test_counted_once import Summing
 
 
 def traced_input(spark, trace, shift=lambda: 0):
@@ -63,6 +64,20 @@ def test_cache_blocks_gives_the_same_rows(engine):
     cached = sf.cache_blocks(engine.range(2, 4))
     assert engine.rows(cached) == [(0,), (1,)]
     assert [sf.reduce_rows(max, cached) for _ in range(2)] == [1, 1]
+
+
+def test_reduce_gives_a_task_several_partitions_of_a_large_state(spark, trace):
+    from pyspark import TaskContext
+
+    def before(id):
+        if id == 50 and trace.first():
+            raise RuntimeError("first attempt")
+        trace.add(TaskContext.get().partitionId())
+
+    summing = Summing()
+    frame = spark.range(0, 160, 1, 32).filter("id < 100")
+    assert summing.reduce(summing.map(frame, before)) == 4950
+    assert 2 < len(set(trace.numbers())) <= 6
 
 
 def test_kmeans_equals_numpy(spark, monkeypatch, capsys):
