@@ -9,7 +9,7 @@ import numpy as np
 
 from sparkflow.errors import BadValueError
 from sparkflow.resources.access import Spec
-from sparkflow.resources.handle import check_scope, label
+from sparkflow.resources.handle import check_scope, check_staleness, label
 from sparkflow.resources.mutable import MutableHashTable, mutable_layout
 from sparkflow.values import buckets
 from sparkflow.values.keys import Keys, KeyType
@@ -43,6 +43,7 @@ class MutableDenseHashTable(MutableHashTable):
         checkpoint: bool = True,
         merge: Any = None,
         scope: str = "partition",
+        staleness: int = 0,
     ) -> None:
         what = label("MutableDenseHashTable", name if shared_name is None else shared_name)
         vector = isinstance(empty_key, list | np.ndarray) and np.ndim(empty_key) == 1
@@ -54,7 +55,7 @@ class MutableDenseHashTable(MutableHashTable):
             (empty_key,) = key_type.listed(parsed.columns)
         empty = mutable_layout(key_type, value_dtype, default_value, merge, what).create()
         buckets.set_least(empty, _check_buckets(initial_num_buckets))
-        options = {"empty_key": empty_key}
+        options = {"empty_key": empty_key, "staleness": check_staleness(staleness, scope)}
         kind, known_as = "MutableDenseHashTable", shared_name or name
         spec = Spec(kind, known_as, what, empty.layout, check_scope(scope), options=options)
         self._start(spec, empty, shared_name, checkpoint)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, TypeVar
 
 from sparkflow import context
@@ -10,7 +11,7 @@ from sparkflow.resources.access import Access, Spec
 from sparkflow.resources.buffers import FULL
 from sparkflow.resources.home import Home
 
-SCOPES = ("partition", "executor")
+SCOPES = ("partition", "executor", "global")
 
 KINDS: dict[str, type[Resource]] = {}  # by `Spec.kind`
 
@@ -28,9 +29,15 @@ class Resource:
 
     def _declare(self, home: Home, *, shared: bool = False, strict: bool = False) -> None:
         """Hand the new resource to the session, or attach to the one that has its name."""
-        self._access = (
-            home if home.scratch else context.runtime.declare(home, shared=shared, strict=strict)
-        )
+        held = home if home.scratch else context.runtime.declare(home, shared=shared, strict=strict)
+        for option in ("optimizer", "staleness"):
+            have, want = held.spec.options.get(option), home.spec.options.get(option)
+            if have != want:
+                raise BadValueError(
+                    f"{held.spec.what} exists with {option}={have}, and is now declared with "
+                    f"{want}; use another name, or session.drop({held.spec.name!r}) first"
+                )
+        self._access = held
 
     @property
     def name(self) -> str | None:
@@ -103,3 +110,14 @@ def check_scope(scope: Any) -> str:
     if scope not in SCOPES:
         raise BadValueError(f"scope={scope!r}; expected one of {SCOPES}")
     return str(scope)
+
+
+def check_staleness(staleness: Any, scope: Any) -> int:
+    """Check a `staleness=` argument."""
+    if isinstance(staleness, bool) or not hasattr(staleness, "__index__"):
+        raise BadTypeError(f"staleness={staleness!r}; expected a whole number of writes")
+    if staleness < 0:
+        raise BadValueError(f"staleness={staleness!r}; expected 0 or more writes")
+    if staleness and check_scope(scope) != "global":
+        raise BadValueError(f"staleness={staleness!r} needs scope='global', not {scope!r}")
+    return operator.index(staleness)

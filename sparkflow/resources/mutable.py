@@ -7,7 +7,7 @@ from typing import Any
 from sparkflow.errors import BadTypeError
 from sparkflow.resources.access import Spec
 from sparkflow.resources.buffers import REMOVE, TableBuffer
-from sparkflow.resources.handle import check_scope, label
+from sparkflow.resources.handle import check_scope, check_staleness, label
 from sparkflow.resources.home import Home
 from sparkflow.resources.static import HashTable, static_copy
 from sparkflow.resources.table import Table
@@ -27,6 +27,9 @@ class MutableHashTable(Table):
     A `shared_name`, or a `name` with `checkpoint=True`, shares it among the sessions of one
     runtime; otherwise it is freed with its session, or with its last handle.
 
+    With `scope="global"` it lives on the parameter server, and tasks move only the keys that
+    they touch. `staleness` is how many of a task's writes may wait before it pushes them.
+
     >>> counts = sf.MutableHashTable(str, np.int64, 0, merge="sum")
     >>> counts.accumulate(["a", "b", "a"], 1)
     >>> counts.to_dict()
@@ -44,10 +47,12 @@ class MutableHashTable(Table):
         checkpoint: bool = True,
         merge: Any = None,
         scope: str = "partition",
+        staleness: int = 0,
     ) -> None:
         what = label("MutableHashTable", name if shared_name is None else shared_name)
         layout = mutable_layout(KeyType.declare(key_dtype), value_dtype, default_value, merge, what)
-        spec = Spec("MutableHashTable", shared_name or name, what, layout, check_scope(scope))
+        options, known_as = {"staleness": check_staleness(staleness, scope)}, shared_name or name
+        spec = Spec("MutableHashTable", known_as, what, layout, check_scope(scope), options=options)
         self._start(spec, layout.create(), shared_name, checkpoint)
 
     def _start(

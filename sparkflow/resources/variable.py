@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from sparkflow.errors import BadTypeError
+from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.resources.access import Spec
-from sparkflow.resources.handle import Resource, check_scope, label
+from sparkflow.resources.handle import Resource, check_scope, check_staleness, label
 from sparkflow.resources.home import Home
 from sparkflow.values.casting import DType, exact, natural, numeric_dtype
+from sparkflow.values.optimizers import KINDS, Optimizer
 from sparkflow.values.rules import Rule
 from sparkflow.values.variable import VariableLayout
 
@@ -23,6 +24,9 @@ class Variable(Resource):
     and `sf.reduce` merges those so that every row counts once, whatever Spark retries.
     A variable with a `name` is shared by the sessions of one runtime; any other is freed with
     its session, or with its last handle.
+
+    With `scope="global"` it lives on the parameter server, and `staleness` is how many of a
+    task's writes may wait before the task pushes them and pulls the value again.
 
     >>> total = sf.Variable(10, merge="sum")
     >>> total.accumulate([1, 2, 3])
@@ -38,23 +42,36 @@ class Variable(Resource):
         name: str | None = None,
         merge: Any = None,
         scope: str = "partition",
+        optimizer: Optimizer | None = None,
+        staleness: int = 0,
     ) -> None:
         what, rule = label("Variable", name), Rule.parse(merge)
         start = f"the initial value of {what}"
         kind = (
             natural(initial_value, start).dtype if dtype is None else numeric_dtype(dtype, "dtype")
         )
-        if rule.name in ("mean", "replica_mean") and kind.kind != "f":
+        if optimizer is not None and type(optimizer) not in KINDS.values():
+            raise BadTypeError(
+                f"optimizer={optimizer!r}; expected sf.optim.SGD(rate), sf.optim.Adagrad(rate) "
+                "or sf.optim.Adam(rate)"
+            )
+        if rule.name == "replica_mean" and scope == "global":
+            raise BadValueError(
+                f"{what} has scope='global', so it has no replicas for merge='replica_mean' to "
+                "average; leave out one of the two"
+            )
+        if (optimizer or rule.name in ("mean", "replica_mean")) and kind.kind != "f":
             if dtype is not None:
-                raise BadTypeError(f"{what} has merge={rule.name!r}, which needs a float dtype")
+                reason = "an optimizer" if optimizer else f"merge={rule.name!r}"
+                raise BadTypeError(f"{what} has {reason}, which needs a float dtype")
             kind = np.dtype(np.float64)
         if rule.name == "sum" and kind.kind == "b":
             raise BadTypeError(f"{what} holds bools, which have no sum; use 0, or merge='max'")
         initial = exact(initial_value, kind, start)
-        layout = VariableLayout(kind, initial.shape, rule, what)
-        home = Home(
-            Spec("Variable", name, what, layout, check_scope(scope)), layout.create(initial)
-        )
+        layout = VariableLayout(kind, initial.shape, rule, what, optimizer)
+        options = {"optimizer": optimizer, "staleness": check_staleness(staleness, scope)}
+        spec = Spec("Variable", name, what, layout, check_scope(scope), options=options)
+        home = Home(spec, layout.create(initial))
         home.initial = home.lend()
         self._declare(home, shared=name is not None)
 
@@ -102,6 +119,19 @@ class Variable(Resource):
         if not self._buffered("accumulate", None, v):
             self._writer().write("accumulate", v)
 
+    def apply_gradient(self, g: npt.ArrayLike, indices: npt.ArrayLike | None = None) -> None:
+        """Take one step of the optimizer, where the variable lives. NaN and infinity raise.
+
+        With `indices`, `g` has a row for each, and only those rows move. The gradients of a
+        repeated index are added before the step.
+
+        >>> w = sf.Variable(np.zeros(3), optimizer=sf.optim.SGD(0.5))
+        >>> w.apply_gradient([1.0, 2.0, 4.0], indices=[0, 2, 2])
+        >>> w.value.tolist()
+        [-0.5, 0.0, -3.0]
+        """
+        self._writer().write("apply_gradient", g, indices)
+
     def reset(self) -> None:
-        """Go back to the initial value."""
+        """Go back to the initial value, and forget the optimizer's state."""
         self._writer().write("reset")

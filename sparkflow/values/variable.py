@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,34 +18,33 @@ from sparkflow.values.casting import (
     magnitude,
     read_only,
 )
+from sparkflow.values.optimizers import PREFIX, Optimizer, OptimizerState
 from sparkflow.values.protocols import ABSENT, FOLDED, REMOVED, SET
 from sparkflow.values.rules import Rule, runs
 from sparkflow.values.store import Store
+from sparkflow.values.variable_changes import VariableChanges, VariableMerger
 
 _MARK, _WEIGHT, _STAMP = range(3)
 
 
-@dataclass
-class VariableChanges:
-    """A flat array of changes. For a mean it is a total, and `weight` the count."""
-
-    values: Array
-    mark: int
-    weight: int
-    stamp: int
-
-
 @dataclass(frozen=True)
 class VariableLayout:
-    """A variable's type, shape and rule."""
+    """A variable's type, shape, rule and optimizer."""
 
-    writes: ClassVar[tuple[str, ...]] = ("assign", "assign_add", "scatter_add", "accumulate")
+    writes: ClassVar[tuple[str, ...]] = (
+        "assign",
+        "assign_add",
+        "scatter_add",
+        "accumulate",
+        "apply_gradient",
+    )
     fixed_size: ClassVar[bool] = True
 
     dtype: DType
     shape: tuple[int, ...]
     rule: Rule
     what: str = field(compare=False)
+    optimizer: Optimizer | None = None
 
     @property
     def wide(self) -> DType:
@@ -64,14 +63,14 @@ class VariableLayout:
     def thaw(self, frozen: dict[str, Any]) -> VariableValue:
         return VariableValue(self, Store(dict(frozen)))
 
-    def merger(self) -> _Merger:
-        return _Merger(self)
+    def merger(self) -> VariableMerger:
+        return VariableMerger(self.rule, self.what)
 
     def split(self, changes: VariableChanges, shards: int) -> list[Any]:
-        return [replace(changes, values=part) for part in np.array_split(changes.values, shards)]
+        return changes.split(shards)
 
     def join(self, pieces: list[Any]) -> Any:
-        return replace(pieces[0], values=np.concatenate([piece.values for piece in pieces]))
+        return VariableChanges.join(pieces)
 
     def parse(self, value: Any, shape: tuple[int, ...] | None = None) -> Array:
         """Check a value, or a change, and spread it over `shape` (by default, the variable's)."""
@@ -99,6 +98,45 @@ class VariableLayout:
             bad = rows.min() if rows.min() < 0 else rows.max()
             raise BadIndexError(f"{what} is {bad}, outside 0..{self.shape[0] - 1}")
         return rows
+
+    def parse_rows(self, indices: Any, values: Any) -> tuple[Array, Array]:
+        """Check row numbers and a change for each, and flatten both to one leading axis."""
+        rows = self.parse_indices(indices)
+        array = self.parse(values, rows.shape + self.shape[1:])
+        return rows.reshape(-1), array.reshape(rows.size, *self.shape[1:])
+
+    def parse_batch(self, value: Any) -> Array:
+        """Check one value or a batch of them, and give it as a batch."""
+        array = exact(value, self.wide, f"the value for {self.what}")
+        if array.shape == self.shape:
+            return array[np.newaxis]
+        if array.shape == (0,) or (array.ndim and array.shape[1:] == self.shape):
+            return array.reshape(len(array), *self.shape)
+        raise BadValueError(
+            f"the value for {self.what} has shape {array.shape}; expected {self.shape}, "
+            "or that with one leading axis of rows"
+        )
+
+    def parse_gradient(self, gradient: Any, indices: Any) -> tuple[Array, Array | None]:
+        """Check a gradient. With `indices`, give the distinct rows and a sum for each."""
+        if self.optimizer is None:
+            raise BadValueError(
+                f"{self.what} has no optimizer to apply a gradient; declare it with "
+                "optimizer=sf.optim.SGD(0.1), say"
+            )
+        rows = None
+        if indices is None:
+            values = self.parse(gradient)
+        else:
+            rows, values = sum_repeats(*self.parse_rows(indices, gradient), self.what)
+        if not np.isfinite(values).all():
+            raise BadValueError(f"the gradient for {self.what} has a NaN or an infinity")
+        return values, rows
+
+    def require_numbers(self) -> None:
+        """Raise unless its elements can be added to."""
+        if self.dtype.kind == "b":
+            raise BadTypeError(f"{self.what} holds bools, which cannot be added to")
 
 
 class VariableValue:
@@ -167,7 +205,7 @@ class VariableValue:
         layout, mark = self.layout, self._state.item(_MARK)
         if mark == ABSENT:
             self._keep(values, SET if layout.rule.name == "last" else FOLDED, weight)
-        elif layout.rule.name in ("sum", "none") and self._dtype == np.float64:
+        elif self._adds and self._dtype == np.float64:
             own = self._own()
             own += values
         else:
@@ -184,7 +222,7 @@ class VariableValue:
 
     def assign_add(self, delta: Any) -> None:
         layout = self.layout
-        self._require_numbers()
+        layout.require_numbers()
         if self._adds:
             self._fold(layout.parse(delta), 0)
         else:
@@ -193,25 +231,16 @@ class VariableValue:
     def accumulate(self, value: Any) -> None:
         layout = self.layout
         if layout.rule.adds:
-            self._require_numbers()
-        array = exact(value, layout.wide, f"the value for {layout.what}")
-        if array.shape == layout.shape:
-            self._fold(array, 1)
-        elif array.ndim and array.shape[1:] == layout.shape:
-            if len(array):
-                self._fold(layout.rule.fold(array, layout.what), len(array))
-        elif array.shape != (0,):
-            raise BadValueError(
-                f"the value for {layout.what} has shape {array.shape}; expected {layout.shape}, "
-                "or that with one leading axis of rows"
-            )
+            layout.require_numbers()
+        batch = layout.parse_batch(value)
+        if len(batch):
+            folded = batch[0, ...] if len(batch) == 1 else layout.rule.fold(batch, layout.what)
+            self._fold(folded, len(batch))
 
     def scatter_add(self, indices: Any, delta: Any) -> None:
         layout = self.layout
-        self._require_numbers()
-        rows = layout.parse_indices(indices)
-        values = layout.parse(delta, rows.shape + layout.shape[1:])
-        rows, values = rows.reshape(-1), values.reshape(rows.size, *layout.shape[1:])
+        layout.require_numbers()
+        rows, values = layout.parse_rows(indices, delta)
         if not len(rows):
             return
         if self._adds:
@@ -222,32 +251,70 @@ class VariableValue:
             add_rows(changed, rows, values, layout.what)
             self.assign(changed)
 
-    def _require_numbers(self) -> None:
-        if self.layout.dtype.kind == "b":
-            raise BadTypeError(f"{self.layout.what} holds bools, which cannot be added to")
+    def apply_gradient(self, gradient: Any, indices: Any = None) -> None:
+        gradient, rows = self.layout.parse_gradient(gradient, indices)
+        if rows is not None and not len(rows):
+            return
+        optimizer, chosen = self._optimizer(), ... if rows is None else rows
+        step, state = optimizer.step(gradient, chosen, self.layout.what)
+        if rows is None:
+            self.assign_add(step)
+        else:
+            self.scatter_add(rows, step)
+        optimizer.keep(state, chosen)
+
+    def _optimizer(self) -> OptimizerState:
+        layout, base = self.layout, None if self.base is None else self.base.store
+        assert layout.optimizer is not None
+        return OptimizerState(layout.optimizer, layout.shape, layout.dtype, self.store, base)
+
+    def count_rows(self, rows: int) -> None:
+        """Add a task's rows to an overlay that outlives it: its weight under "replica_mean"."""
+        if "rows" not in self.store.arrays:
+            self.store.allocate("rows", (), np.int64)
+        self.store.arrays["rows"] += rows
 
     def overlay(self, store: Store) -> VariableValue:
         return VariableValue(self.layout, store, self)
 
     def changes(self, rows: int) -> VariableChanges | None:
         mark, weight, stamp = self._state.tolist()
+        rows += int(self.store.arrays.get("rows", 0))
+        averaged = self.layout.rule.name == "replica_mean"
         if mark == ABSENT:
-            return None
-        values = self.store.arrays["value"]
+            return VariableChanges(np.zeros(0), ABSENT, rows, stamp) if averaged and rows else None
+        values, rows = self.store.arrays["value"], max(rows, 1)
         if mark == SET and self._adds and self.base is not None:
             # Two copies that each went from 10 to 15 make 20, not 30.
             values, mark = subtract(values, self.base.read(), self.layout.what), FOLDED
-        return VariableChanges(values.reshape(-1), mark, max(weight, 1), stamp)
+        if averaged:
+            values, weight = np.asarray(values * rows), rows
+        changes = VariableChanges(values.reshape(-1), mark, max(weight, 1), stamp)
+        if self.layout.optimizer and (state := self._optimizer().flat()) is not None:
+            changes.optimizer, changes.trained = state * rows, rows
+        return changes
 
     def absorb(self, changes: VariableChanges) -> None:
+        if not changes.written:
+            return
         values = changes.values.reshape(self.layout.shape)
-        if changes.mark & REMOVED:
+        if self.layout.rule.name == "replica_mean":
+            self._fold(np.asarray(values / changes.weight), 0)
+        elif changes.mark & REMOVED:
             self._keep(values, SET, changes.weight)
         else:
             self._fold(values, changes.weight)
+        if changes.optimizer is not None:
+            self._optimizer().assign(changes.optimizer / changes.trained)
 
     def copy(self) -> VariableValue:
-        return self.layout.thaw({name: array.copy() for name, array in self.freeze().items()})
+        if self.base is None:
+            return self.layout.thaw({name: array.copy() for name, array in self.freeze().items()})
+        whole, (values, weight) = self.base.copy(), self._current(...)
+        whole.stamp = self._state.item(_STAMP)
+        whole._keep(values, SET, weight)
+        whole.store.replace({n: a for n, a in self.store.arrays.items() if n.startswith(PREFIX)})
+        return whole
 
     def freeze(self) -> dict[str, Any]:
         return dict(self.store.arrays)
@@ -261,6 +328,12 @@ def subtract(a: Array, b: Array, what: str) -> Array:
     return exact(difference, a.dtype, f"the change to {what}")
 
 
+def sum_repeats(rows: Array, values: Array, what: str) -> tuple[Array, Array]:
+    """The distinct rows, and the sum of the values for each."""
+    order, starts = runs(rows)
+    return rows[order[starts]], Rule("sum").fold_runs(values.take(order, axis=0), starts, what)
+
+
 def add_rows(target: Array, rows: Array, values: Array, what: str) -> None:
     """`target[rows] += values`, where repeated rows add up and an overflow changes nothing."""
     safe = target.dtype == values.dtype and (
@@ -270,31 +343,6 @@ def add_rows(target: Array, rows: Array, values: Array, what: str) -> None:
     if safe and target.ndim == 1:
         np.add.at(target, rows, values)
         return
-    order, starts = runs(rows)
-    touched = rows[order[starts]]
-    totals = Rule("sum").fold_runs(values.take(order, axis=0), starts, what)
+    touched, totals = sum_repeats(rows, values, what)
     totals = add(totals, target[touched].astype(totals.dtype), f"the sum for {what}")
     target[touched] = exact(totals, target.dtype, f"the sum for {what}")
-
-
-class _Merger:
-    def __init__(self, layout: VariableLayout) -> None:
-        self._layout = layout
-        self._total: VariableChanges | None = None
-        self._owned = False
-
-    def add(self, changes: VariableChanges) -> None:
-        rule, total = self._layout.rule, self._total
-        if total is None or (rule.name == "last" and changes.stamp >= total.stamp):
-            self._total = replace(changes)
-        elif rule.name != "last":
-            if self._owned and rule.adds and total.values.dtype.kind == "f":
-                total.values += changes.values
-            else:
-                total.values = rule.combine(total.values, changes.values, self._layout.what)
-                self._owned = True
-            total.mark |= changes.mark
-            total.weight += changes.weight
-
-    def result(self) -> VariableChanges | None:
-        return self._total
