@@ -94,10 +94,18 @@ class TagIndex:
             place = place + step & mask
         return entry, place
 
-    def add(self, tags: Array) -> tuple[Array, Array]:
-        """The entry of each tag, added if absent, and for each new entry a row that has it."""
+    def add(self, tags: Array, *, mostly_new: bool = False) -> tuple[Array, Array]:
+        """The entry of each tag, added if absent, and for each new entry a row that has it.
+
+        `mostly_new` spares looking for the tags first, and makes room for them all.
+        """
         if len(tags) <= _FEW:
             return self._add_few(tags)
+        if mostly_new:
+            starts = range(0, len(tags), _CHUNK)
+            claims = [self._claim(tags[start : start + _CHUNK]) for start in starts]
+            firsts = [rows + start for (_, rows), start in zip(claims, starts, strict=True)]
+            return np.concatenate([entries for entries, _ in claims]), np.concatenate(firsts)
         entries = self.find(tags) if len(self) else np.zeros(len(tags), np.intp)
         missing = np.flatnonzero(entries == 0)
         sources = []
@@ -114,7 +122,7 @@ class TagIndex:
 
     def _add_few(self, tags: Array) -> tuple[Array, Array]:
         count = len(self)
-        self._reserve(count + len(tags))
+        self.reserve(count + len(tags))
         arrays = self.store.arrays
         entries, sources = [], []
         for row, tag in enumerate(tags.tolist()):
@@ -131,7 +139,7 @@ class TagIndex:
     def _claim(self, tags: Array) -> tuple[Array, Array]:
         """Give every row an entry, let equal tags race for one slot, and keep the winners."""
         first = len(self) + 1
-        self._reserve(first - 1 + len(tags))
+        self.reserve(first - 1 + len(tags))
         slots, stored = self.store.arrays["slots"], self.store.arrays["tags"]
         stored[first : first + len(tags)] = tags
         own = np.arange(first, first + len(tags))
@@ -160,7 +168,8 @@ class TagIndex:
             settled[rows] = place
         return settled
 
-    def _reserve(self, count: int) -> None:
+    def reserve(self, count: int) -> None:
+        """Make room for this many entries in all."""
         if count > MAX_ENTRIES:
             raise LimitError(f"a table holds at most {MAX_ENTRIES:,} keys")
         stored = self.store.reserve("tags", count + 1)

@@ -44,9 +44,16 @@ class KeyIndex:
             entries[keys.nulls] = 0
         return entries
 
-    def add(self, keys: Keys) -> Array:
-        """The entry of each key, added if absent."""
-        return self._resolve(keys, keys.tags(), adding=True)
+    def add(self, keys: Keys, *, mostly_new: bool = False) -> Array:
+        """The entry of each key, added if absent. `mostly_new` is only a hint, for speed."""
+        return self._resolve(keys, keys.tags(), adding=True, mostly_new=mostly_new)
+
+    def reserve(self, count: int) -> None:
+        """Make room for this many keys in all, but not for the text of strings."""
+        self._tags.reserve(count)
+        for place in range(len(self._parts)):
+            if f"key{place}" in self._store.arrays:
+                self._store.reserve(f"key{place}", count + 1)
 
     def find_one(self, key: int | bytes) -> int:
         """The entry of one integer, or of one string given as bytes."""
@@ -57,8 +64,8 @@ class KeyIndex:
             tag = tag + 1 & WORD | strings.HASHED
         return entry
 
-    def _resolve(self, keys: Keys, tags: Array, *, adding: bool) -> Array:
-        entries = self._probe(keys, tags, adding)
+    def _resolve(self, keys: Keys, tags: Array, *, adding: bool, mostly_new: bool = False) -> Array:
+        entries = self._probe(keys, tags, adding, mostly_new)
         if self._tag_is_key:
             return entries
         rows = np.flatnonzero((tags >= _HASHED) & (entries != 0))
@@ -71,11 +78,11 @@ class KeyIndex:
                 rows = rows[entries[rows] != 0]
         return entries
 
-    def _probe(self, keys: Keys, tags: Array, adding: bool) -> Array:
+    def _probe(self, keys: Keys, tags: Array, adding: bool, mostly_new: bool = False) -> Array:
         if not adding:
             return self._tags.find(tags)
         first = len(self) + 1
-        entries, sources = self._tags.add(tags)
+        entries, sources = self._tags.add(tags, mostly_new=mostly_new)
         if len(sources) and not self._tag_is_key:
             for place, column in enumerate(keys.take(sources).columns):
                 if place in self._pools:
