@@ -1,0 +1,98 @@
+"""A variable in a checkpoint, with its optimizer's state."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sparkflow.checkpoint.datasets import Dataset, Saved
+from sparkflow.checkpoint.folders import Capture
+from sparkflow.checkpoint.manifest import count, get
+from sparkflow.checkpoint.spelling import read_shape, read_sharing, read_type, spell_type
+from sparkflow.errors import BadValueError
+from sparkflow.resources.access import Spec
+from sparkflow.resources.home import Home
+from sparkflow.resources.variable import Variable
+from sparkflow.values.casting import DType
+from sparkflow.values.optimizers import PREFIX, from_description
+from sparkflow.values.protocols import SET
+from sparkflow.values.store import Store
+from sparkflow.values.variable import VariableValue
+
+# Part of the format, so they are spelled out here: each optimizer's state, by its kind.
+_STATE = {"SGD": (), "Adagrad": ("squares",), "Adam": ("mean", "mean_square", "steps")}
+
+
+def form(spec: Spec) -> dict[str, Any]:
+    """The fields on which a saved variable and the one that it restores have to agree."""
+    layout: Any = spec.layout
+    return {"type": spell_type(layout.dtype, spec.what), "shape": list(layout.shape)}
+
+
+def capture(home: Home) -> Capture:
+    """The variable as it is now. Hold its lock."""
+    value: Any = home.lend()
+    array, weight = value._current(...)
+    optimizer = home.spec.options["optimizer"]
+    fields = {
+        "weight": weight if value.layout.rule.name == "mean" else None,
+        "optimizer": None if optimizer is None else optimizer.describe(),
+    }
+    state = {name: held for name, held in value.store.arrays.items() if name.startswith(PREFIX)}
+    arrays = {"value": array, **state}
+    return fields, {name: Dataset.of_array(held) for name, held in arrays.items()}
+
+
+def declare(saved: Saved) -> Variable:
+    """A variable that the saved one fits."""
+    dtype, shape = read_type(get(saved.fields, "type", str)), read_shape(saved.fields)
+    if isinstance(dtype, type):
+        raise ValueError(f"a variable cannot hold {dtype.__name__}")
+    zeros = np.broadcast_to(np.zeros((), dtype), shape)
+    if saved.rows("value", {"value": (dtype, ())}) != zeros.size:
+        raise ValueError(f"the files of {saved.keyword!r} do not make an array of shape {shape}")
+    described = get(saved.fields, "optimizer", dict, type(None))
+    optimizer = None if described is None else from_description(described)
+    return Variable(zeros, dtype=dtype, optimizer=optimizer, **read_sharing(saved.fields))
+
+
+def require_optimizer(saved: Saved, spec: Spec) -> None:
+    """Raise if the saved optimizer is of another kind. Its settings may differ."""
+    with saved.blaming():
+        theirs, ours = _kinds(saved, spec)
+    if theirs != ours:
+        raise BadValueError(
+            f"{saved} was saved with optimizer {theirs}, but {spec.what} has {ours}; pass "
+            "partial=True to restore the value without the optimizer's state"
+        )
+
+
+def _kinds(saved: Saved, spec: Spec) -> tuple[str | None, str | None]:
+    theirs, ours = get(saved.fields, "optimizer", dict, type(None)), spec.options["optimizer"]
+    return (
+        None if theirs is None else get(theirs, "kind", str),
+        None if ours is None else ours.describe()["kind"],
+    )
+
+
+def read(saved: Saved, spec: Spec) -> VariableValue:
+    """The saved contents, for a variable that they fit."""
+    layout: Any = spec.layout
+    mean = layout.rule.name == "mean"
+    array = saved.array("value", layout.wide if mean else layout.dtype, layout.shape)
+    store = Store({"value": array})
+    theirs, ours = _kinds(saved, spec)
+    parts = _STATE[ours] if ours is not None and ours == theirs else ()
+    if any(PREFIX + part in saved.entry.data for part in parts):  # else it took no step yet
+        for part in parts:
+            store.arrays[PREFIX + part] = saved.array(PREFIX + part, *_state_form(part, layout))
+    value = VariableValue(layout, store)
+    value._keep(array, SET, count(saved.fields, "weight") if mean else 0)
+    return value
+
+
+def _state_form(part: str, layout: Any) -> tuple[DType, tuple[int, ...]]:
+    if part == "steps":
+        return np.dtype(np.float64), ()
+    return np.promote_types(layout.dtype, np.float32), layout.shape
