@@ -1,0 +1,92 @@
+"""Running word counts over a stream of text files. Kill it at any moment: the counts stay exact.
+
+It counts the files in FOLDER that it has not yet seen, and stops; with --follow it waits for more.
+Without a FOLDER it streams a sample that it writes itself.
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+from common import InputError, spark_session
+from pyspark.sql import DataFrame, SparkSession
+
+import sparkflow as sf
+
+SAMPLE = [
+    "It was the best of times, it was the worst of times,",
+    "it was the age of wisdom, it was the age of foolishness,",
+    "it was the epoch of belief, it was the epoch of incredulity,",
+]
+
+
+def count_words(spark: SparkSession, folder: Path, state: Path, follow: bool) -> dict[str, int]:
+    counts = sf.MutableHashTable(str, np.int64, 0, merge="sum")
+    manager = sf.CheckpointManager(sf.Checkpoint(counts=counts), state / "counts")
+    if path := manager.restore_latest():
+        print(f"Resuming from {path}", flush=True)
+
+    def tokenize(value: str) -> None:
+        counts.accumulate(re.findall(r"\w+", value.lower()), 1)
+
+    def each_batch(lines: DataFrame, batch_id: int) -> None:
+        # Spark replays a batch unless this function returned. If the save came first, the
+        # restored table knows the batch's id, and the replay changes nothing.
+        sf.reduce(counts, sf.map_rows(tokenize, lines), batch_id=batch_id)
+        manager.save()
+        print(f"Batch {batch_id}: {len(counts):,} distinct words so far", flush=True)
+
+    stream = spark.readStream.option("maxFilesPerTrigger", 1).text(str(folder))
+    writer = stream.writeStream.foreachBatch(each_batch)
+    writer = writer.option("checkpointLocation", str(state / "offsets"))
+    (writer if follow else writer.trigger(availableNow=True)).start().awaitTermination()
+    return counts.to_dict()
+
+
+def write_sample(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, line in enumerate(SAMPLE):
+        (folder / f"{number}.txt").write_text(line + "\n")
+    return folder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="where text files arrive")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("out/streaming_counts"),
+        help="where the counts and Spark's offsets are kept; delete it to start again",
+    )
+    parser.add_argument("--follow", action="store_true", help="keep waiting for new files")
+    arguments = parser.parse_args()
+
+    output = arguments.output.resolve()
+    folder = (arguments.folder or write_sample(output / "sample")).resolve()
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    # Spark's offsets belong to one source, and it fails obscurely on another.
+    output.mkdir(parents=True, exist_ok=True)
+    if not (source := output / "source.txt").exists() or not source.read_text():
+        source.write_text(str(folder))
+    if source.read_text() != str(folder):
+        raise InputError(f"{output} has the counts of {source.read_text()}; use another --output")
+
+    with spark_session("streaming_counts") as spark:
+        counts = collections.Counter(count_words(spark, folder, output, arguments.follow))
+    for word, count in counts.most_common(10):
+        print(f"{count:9,}  {word}")
+    print(f"{counts.total():,} words, {len(counts):,} distinct")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (InputError, sf.SparkflowError) as error:
+        sys.exit(f"error: {error}")
