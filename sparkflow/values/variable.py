@@ -117,7 +117,7 @@ class VariableLayout:
             "or that with one leading axis of rows"
         )
 
-    def parse_gradient(self, gradient: Any, indices: Any) -> tuple[Array, Array | None]:
+    def parse_gradient(self, gradient: Any, indices: Any = None) -> tuple[Array, Array | None]:
         """Check a gradient. With `indices`, give the distinct rows and a sum for each."""
         if self.optimizer is None:
             raise BadValueError(
@@ -223,10 +223,23 @@ class VariableValue:
     def assign_add(self, delta: Any) -> None:
         layout = self.layout
         layout.require_numbers()
-        if self._adds:
-            self._fold(layout.parse(delta), 0)
-        else:
+        if not self._adds:
             self.assign(add(self.read(), layout.parse(delta), layout.what))
+        elif not self._add_narrow(delta):
+            self._fold(layout.parse(delta), 0)
+
+    def _add_narrow(self, delta: Any) -> bool:
+        """Add float32 to float32 without widening, which rounds the same. False if it cannot."""
+        plain = self._dtype == np.float32 and type(delta) is np.ndarray
+        if not (plain and delta.dtype == np.float32 and delta.shape == self.layout.shape):
+            return False
+        own = self._own()
+        try:
+            with np.errstate(over="raise"):
+                own[...] = own + delta
+        except FloatingPointError:
+            return False
+        return True
 
     def accumulate(self, value: Any) -> None:
         layout = self.layout

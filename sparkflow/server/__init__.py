@@ -1,0 +1,1 @@
+"""The parameter server and its client. Only `service` and `client` import Arrow Flight."""
