@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from sparkflow.errors import BadIndexError, BadTypeError, BadValueError
 from sparkflow.values.casting import (
     Array,
-    DType,
     add,
-    as_numbers,
     exact,
     fits,
     magnitude,
     read_only,
 )
-from sparkflow.values.optimizers import PREFIX, Optimizer, OptimizerState
+from sparkflow.values.optimizers import PREFIX, OptimizerState
 from sparkflow.values.protocols import ABSENT, FOLDED, REMOVED, SET
-from sparkflow.values.rules import Rule, runs
 from sparkflow.values.store import Store
 from sparkflow.values.variable_changes import VariableChanges, VariableMerger
+from sparkflow.values.variable_type import VariableType, sum_repeats
 
 _MARK, _WEIGHT, _STAMP = range(3)
 
 
 @dataclass(frozen=True)
-class VariableLayout:
-    """A variable's type, shape, rule and optimizer."""
+class VariableLayout(VariableType):
+    """How a variable of some type is made, shipped and merged."""
 
     writes: ClassVar[tuple[str, ...]] = (
         "assign",
@@ -39,17 +36,6 @@ class VariableLayout:
         "apply_gradient",
     )
     fixed_size: ClassVar[bool] = True
-
-    dtype: DType
-    shape: tuple[int, ...]
-    rule: Rule
-    what: str = field(compare=False)
-    optimizer: Optimizer | None = None
-
-    @property
-    def wide(self) -> DType:
-        """The type in which changes are kept."""
-        return self.rule.working_dtype(self.dtype)
 
     def describe(self) -> dict[str, Any]:
         return {"type": self.dtype.name, "shape": self.shape, "merge rule": self.rule}
@@ -71,72 +57,6 @@ class VariableLayout:
 
     def join(self, pieces: list[Any]) -> Any:
         return VariableChanges.join(pieces)
-
-    def parse(self, value: Any, shape: tuple[int, ...] | None = None) -> Array:
-        """Check a value, or a change, and spread it over `shape` (by default, the variable's)."""
-        shape = self.shape if shape is None else shape
-        array = exact(value, self.wide, f"the value for {self.what}")
-        if array.shape == shape:
-            return array
-        try:
-            return np.broadcast_to(array, shape)
-        except ValueError:
-            raise BadValueError(
-                f"the value for {self.what} has shape {array.shape}; expected {shape}"
-            ) from None
-
-    def parse_indices(self, indices: Any) -> Array:
-        """Check row numbers. Negative ones are refused: -1 is usually a lookup that missed."""
-        what = f"an index into {self.what}"
-        if not self.shape:
-            raise BadValueError(f"{self.what} is a scalar, so it has no rows to index")
-        array = as_numbers(indices, what)
-        if array.dtype.kind == "b":
-            raise BadTypeError(f"{what} is a bool; pass np.flatnonzero(mask), or cast it to int")
-        rows = exact(array, np.dtype(np.intp), what)
-        if rows.size and not 0 <= rows.min() <= rows.max() < self.shape[0]:
-            bad = rows.min() if rows.min() < 0 else rows.max()
-            raise BadIndexError(f"{what} is {bad}, outside 0..{self.shape[0] - 1}")
-        return rows
-
-    def parse_rows(self, indices: Any, values: Any) -> tuple[Array, Array]:
-        """Check row numbers and a change for each, and flatten both to one leading axis."""
-        rows = self.parse_indices(indices)
-        array = self.parse(values, rows.shape + self.shape[1:])
-        return rows.reshape(-1), array.reshape(rows.size, *self.shape[1:])
-
-    def parse_batch(self, value: Any) -> Array:
-        """Check one value or a batch of them, and give it as a batch."""
-        array = exact(value, self.wide, f"the value for {self.what}")
-        if array.shape == self.shape:
-            return array[np.newaxis]
-        if array.shape == (0,) or (array.ndim and array.shape[1:] == self.shape):
-            return array.reshape(len(array), *self.shape)
-        raise BadValueError(
-            f"the value for {self.what} has shape {array.shape}; expected {self.shape}, "
-            "or that with one leading axis of rows"
-        )
-
-    def parse_gradient(self, gradient: Any, indices: Any = None) -> tuple[Array, Array | None]:
-        """Check a gradient. With `indices`, give the distinct rows and a sum for each."""
-        if self.optimizer is None:
-            raise BadValueError(
-                f"{self.what} has no optimizer to apply a gradient; declare it with "
-                "optimizer=sf.optim.SGD(0.1), say"
-            )
-        rows = None
-        if indices is None:
-            values = self.parse(gradient)
-        else:
-            rows, values = sum_repeats(*self.parse_rows(indices, gradient), self.what)
-        if not np.isfinite(values).all():
-            raise BadValueError(f"the gradient for {self.what} has a NaN or an infinity")
-        return values, rows
-
-    def require_numbers(self) -> None:
-        """Raise unless its elements can be added to."""
-        if self.dtype.kind == "b":
-            raise BadTypeError(f"{self.what} holds bools, which cannot be added to")
 
 
 class VariableValue:
@@ -339,12 +259,6 @@ def subtract(a: Array, b: Array, what: str) -> Array:
         return np.asarray(a - b)
     difference = np.asarray(a.astype(object) - b.astype(object), object)
     return exact(difference, a.dtype, f"the change to {what}")
-
-
-def sum_repeats(rows: Array, values: Array, what: str) -> tuple[Array, Array]:
-    """The distinct rows, and the sum of the values for each."""
-    order, starts = runs(rows)
-    return rows[order[starts]], Rule("sum").fold_runs(values.take(order, axis=0), starts, what)
 
 
 def add_rows(target: Array, rows: Array, values: Array, what: str) -> None:
