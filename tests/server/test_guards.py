@@ -183,7 +183,8 @@ server = servers.start(total)
 servers.task(total, server, timeout=1).assign_add(1)
 try:
     print(total.value, flush=True)
-    threading.Event().wait()
+    while True:  # an endless wait would miss a signal that comes just before it
+        threading.Event().wait(0.05)
 except KeyboardInterrupt:
     sys.exit(3)
 """
