@@ -3,7 +3,8 @@
 The names in `__all__` are the public API. Everything in the submodules is internal.
 """
 
-from sparkflow import testing
+from sparkflow import optim, testing
+from sparkflow.checkpoint import Checkpoint, CheckpointManager, load
 from sparkflow.errors import (
     FunctionError,
     NotInitializedError,
@@ -27,6 +28,8 @@ from sparkflow.verbs.shapes import analyze, append_shape, print_schema
 __version__ = "0.1.0"
 
 __all__ = [
+    "Checkpoint",
+    "CheckpointManager",
     "FunctionError",
     "HashTable",
     "Mergeable",
@@ -45,8 +48,10 @@ __all__ = [
     "cache_blocks",
     "cached",
     "gather",
+    "load",
     "map_blocks",
     "map_rows",
+    "optim",
     "print_schema",
     "reduce",
     "reduce_blocks",

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Protocol
 
@@ -33,6 +33,9 @@ class Runtime(Protocol):
 
     def declare(self, home: Any, *, shared: bool, strict: bool) -> Any:
         """Give a new resource to the current session. Returns it, or the one to attach to."""
+
+    def on_close(self, callback: Callable[[Any], None]) -> Any:
+        """The current session, which is passed to `callback` once when it closes."""
 
     def parcel(self, home: Any) -> Parcel | None:
         """A resource's snapshot, if it is Spark that is pickling it just now."""

@@ -70,6 +70,22 @@ class CacheError(SparkflowError):
     """A file of the session cache is damaged, or cannot be written."""
 
 
+class ServerError(SparkflowError):
+    """The parameter server cannot start, cannot be reached, or refused a request."""
+
+
+class StorageError(SparkflowError, OSError):
+    """A checkpoint is not there, or its file system refuses a read or a write."""
+
+
+class DamagedError(BadValueError):
+    """A file of a checkpoint is missing, truncated or altered."""
+
+
+class UnpickleError(SparkflowError):
+    """A `Mergeable` in an intact checkpoint needs code that this process lacks."""
+
+
 @functools.cache
 def function_error(builtin: str) -> type[FunctionError]:
     """The `FunctionError` that is also the built-in exception of this name."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import weakref
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
@@ -11,6 +12,7 @@ from pyspark.sql import SparkSession
 
 from sparkflow import context, display, runtime, stats
 from sparkflow.cache.folder import CacheSettings
+from sparkflow.checkpoint import Checkpoint
 from sparkflow.columns import frames
 from sparkflow.columns.types import to_spark_field
 from sparkflow.context import Parcel
@@ -50,6 +52,7 @@ class Session:
         self._private: weakref.WeakSet[Home] = weakref.WeakSet()
         self._seen: runtime.Runtime | None = None
         self._closed = False
+        self._on_close: set[Callable[[Any], None]] = set()
 
     @property
     def _runtime(self) -> runtime.Runtime:
@@ -153,6 +156,29 @@ class Session:
     def _repr_html_(self) -> str:
         return display.as_html(self._title(), stats.resource_rows(self._homes()))
 
+    def checkpoint(self) -> Checkpoint:
+        """A `Checkpoint` of the named variables and tables declared here so far, by name.
+
+        Tables with `checkpoint=False`, vocabularies and mergeables are left out.
+
+        >>> import tempfile
+        >>> with sf.Session(local=True) as session, tempfile.TemporaryDirectory() as folder:
+        ...     _ = sf.Variable(3, name="w"), sf.Variable(4)
+        ...     list(sf.load(session.checkpoint().save(f"{folder}/model")))
+        ['w']
+        """
+        with runtime.lock:
+            self._require_open()
+            _ = self._runtime  # forgets the names of a Spark that has stopped
+            handles = {
+                name: handle_for(home)
+                for name, home in self._named.items()
+                if home.alive
+                and home.checkpointed
+                and home.spec.kind not in ("Vocabulary", "Mergeable")
+            }
+        return Checkpoint(**handles)
+
     def close(self) -> None:
         """Free the private resources. A second call does nothing."""
         with runtime.lock:
@@ -163,6 +189,8 @@ class Session:
             self._closed = True
             self._private.clear()
             self._named.clear()
+        while self._on_close:
+            self._on_close.pop()(self)
         _free(homes, "its session closed")
 
 
@@ -208,6 +236,11 @@ class _Services:
 
     def declare(self, home: Home, *, shared: bool, strict: bool) -> Home:
         return current_session()._declare(home, shared=shared, strict=strict)
+
+    def on_close(self, callback: Callable[[Any], None]) -> Session:
+        session = current_session()
+        session._on_close.add(callback)
+        return session
 
     def parcel(self, home: Home) -> Parcel | None:
         if jvm.running_context() is None or not jvm.is_being_pickled_by_spark():

@@ -1,3 +1,5 @@
+import importlib
+
 import hypothesis
 import pyspark
 import pytest
@@ -107,3 +109,16 @@ def session():
 @pytest.fixture
 def trace(tmp_path):
     return Trace(tmp_path / "trace")
+
+
+@pytest.fixture(scope="module", params=["numpy", "numba"])
+def kernels(request):
+    """Runs a module's tests with and without the fast extra."""
+    compiled = None
+    if request.param == "numba":
+        pytest.importorskip("numba")
+        compiled = importlib.import_module("sparkflow.values.kernels")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sparkflow.values.fast.kernels", lambda keys: compiled)
+        patch.setattr("sparkflow.values.index._FEW", 0 if compiled else 12)
+        yield

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import time
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 import sparkflow as sf
 from benchmarks.harness import compare, workload
+from sparkflow.values import fast
 
 
 @workload
@@ -69,8 +71,12 @@ def _peers(keys: np.ndarray, values: np.ndarray, asked: np.ndarray) -> tuple[dic
 @workload
 def tables() -> None:
     """Two million lookups and accumulations. Each contender gets keys in its own native form."""
-    print(f"  with{'' if importlib.util.find_spec('numba') else 'out'} the fast extra")
     random = np.random.default_rng(0)
+    started = time.perf_counter()
+    if fast.kernels(10**9):
+        print(
+            f"  loading its kernels took {time.perf_counter() - started:.1f} s, not counted below"
+        )
     for count, text in ((100_000, False), (2_000_000, False), (1_000_000, True)):
         keys = random.permutation(np.unique(random.integers(0, 2**40, count)))
         asked, values = random.choice(keys, 2_000_000), np.arange(len(keys))

@@ -13,6 +13,7 @@ from sparkflow.checkpoint.datasets import Saved
 from sparkflow.checkpoint.folders import Capture
 from sparkflow.checkpoint.places import Location, Place, locate
 from sparkflow.errors import BadTypeError, BadValueError, CastError, WriteError
+from sparkflow.progress import showing
 from sparkflow.resources.handle import Resource, home_of
 from sparkflow.resources.home import Home
 from sparkflow.values.protocols import Value
@@ -91,7 +92,8 @@ class Checkpoint:
         for keyword, home in homes.items():
             if home.spec.kind == "Mergeable":
                 captures[keyword][1]["functions"] = objects.functions(home.spec)
-        return folders.write(prefix, captures)
+        with showing(f"sparkflow saves {prefix}"):
+            return folders.write(prefix, captures)
 
     def _restore(self, folder: Place, partial: bool, allow_pickle: bool) -> None:
         homes, found = self._homes("restore"), _open(folder)

@@ -15,7 +15,7 @@ from sparkflow.engines.base import Engine, Pinned
 from sparkflow.errors import BadValueError, IncompleteError, SparkflowWarning
 from sparkflow.phase.cover import Cover
 from sparkflow.phase.partials import Drain
-from sparkflow.phase.pieces import Changes, Haul
+from sparkflow.phase.pieces import Changes, Haul, written
 from sparkflow.phase.receipts import Book, Receipt
 from sparkflow.phase.task import REPAIRED, Job, MapTask, repaired_text
 from sparkflow.resources.home import Home
@@ -72,7 +72,7 @@ class Phase:
                 )
             self._pinned = None
             self.book.close()
-            self.book.mark(tuple(self.changes))
+            self.book.mark(written(self.changes))
             self.engine.close_book(self.id)
         if runner.drained > _SWEEP_BYTES:
             self.engine.sweep()
@@ -95,16 +95,17 @@ class _Runner:
         self._doubts: dict[int, str | None] = {}
         self.layouts = {home.spec.id: home.spec.layout for home in phase.homes if home.spec.written}
         self._layouts = self._engine.declaration(self.layouts, "a merge function")
+        fixed = [h for h in phase.homes if h.spec.written and h.spec.layout.fixed_size]
+        self._dense = sum(home.nbytes for home in fixed)
         self.drained = 0
 
     def run(self, partitions: Sequence[int], hashed: Iterable[int], *, direct: bool) -> Haul:
         phase, shards = self._phase, 0
         if direct:
-            sizes = [abs(call.size) for calls in phase.book.calls().values() for call in calls]
-            size = max(sizes, default=0) * self._growth(len(partitions))
-            shards = self._engine.shards(size, len(partitions))
-        dense = [h for h in phase.homes if h.spec.id in self.layouts and h.spec.layout.fixed_size]
-        heavy = sum(home.nbytes for home in dense) > max(phase.task.inline_bytes, _HEAVY_BYTES)
+            calls = phase.book.calls()
+            sizes = [abs(calls[p][-1].size) for p in partitions if p in calls]
+            shards = self._engine.shards(self._merged_size(sizes), len(partitions))
+        heavy = self._dense > max(phase.task.inline_bytes, _HEAVY_BYTES)
         job = Job(tuple(partitions), frozenset(hashed), heavy and not direct, shards)
         done = repaired_text({link.id: link.done() for link in phase.chain()})
         haul = self._pinned.run(phase.task, job, self._layouts, {REPAIRED: done})
@@ -119,9 +120,11 @@ class _Runner:
         job = Job((), shards=self._engine.shards(size, _MANY))
         return self._pinned.run(self._phase.task, job, self._layouts, {})
 
-    def _growth(self, calls: int) -> int:
-        """How much larger than one partial the merge of several can be."""
-        return 1 if all(layout.fixed_size for layout in self.layouts.values()) else calls
+    def _merged_size(self, sizes: list[int]) -> int:
+        """At most how large the merge of partials is: variables overlap, but tables may not."""
+        grows = not all(layout.fixed_size for layout in self.layouts.values())
+        rest = sum(max(size - self._dense, 0) for size in sizes) if grows else 0
+        return max(max(sizes, default=0), min(self._dense, sum(sizes)) + rest)
 
     def drain(self, wanted: list[Receipt], attempt: int) -> Haul:
         calls: dict[str, list[int | None]] = {}
@@ -129,7 +132,7 @@ class _Runner:
             calls.setdefault(receipt.executor, []).append(receipt.call)
         stored = sum(receipt.size for receipt in wanted)
         self.drained = max(self.drained, stored)
-        size = min(stored, max(receipt.size for receipt in wanted) * self._growth(len(wanted)))
+        size = self._merged_size([receipt.size for receipt in wanted])
         shards = self._engine.shards(size, len(calls))
         errand = Drain(self._phase.id, self._engine.parcel(calls), self._layouts, shards)
         return self._engine.visit(errand, self._layouts, shards, attempt, "reduce: fetch state")

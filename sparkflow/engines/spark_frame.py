@@ -67,7 +67,7 @@ class SparkEngine(Engine):
         return parcel  # type: ignore[no-any-return]
 
     def shards(self, size: int, sources: int) -> int:
-        shard = min(_SHARD_BYTES, self.result_bytes // 8)
+        shard = min(_SHARD_BYTES, self.result_bytes // 4)
         if size * sources <= min(_DIRECT_BYTES, self.result_bytes // 2):
             return 1
         if sources == 1 and size <= min(_RECORD_BYTES, self.result_bytes // 2):

@@ -135,6 +135,8 @@ class LiveCopy(TaskCopy):
                 journal.flag(writing=False)
 
     def finish(self, rows: int) -> Outcome:
+        if self._written and self.spec.layout.rule.name == "replica_mean":
+            self.write("count_rows", rows)
         return Outcome(copies=tuple(self._written))
 
     def close(self) -> None:

@@ -89,3 +89,8 @@ def assemble(records: Iterable[Any], layouts: Layouts, shards: int) -> Haul:
         for resource, pieces in parts.items()
     }
     return Haul([note for _, note in found[0][0]], changes)
+
+
+def written(changes: Changes) -> tuple[str, ...]:
+    """The resources that change. Under "replica_mean", a task that only reads has a weight."""
+    return tuple(name for name, part in changes.items() if getattr(part, "written", True))

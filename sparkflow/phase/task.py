@@ -182,7 +182,7 @@ class _Run:
             digest=self._digest,
             call=partials.fresh_id() if self._call else None,
             executor=self._place.folder.executor,
-            written=tuple(changes),
+            written=pieces.written(changes),
             seconds=time.monotonic() - self._started,
             copies=tuple((name, copy) for name, got in outcomes.items() for copy in got.copies),
         )

@@ -82,6 +82,8 @@ class LocalAccess(Access):
     def __init__(self, spec: Spec, device: str, value: Any) -> None:
         super().__init__(spec, device)
         self.value = value
+        if not spec.mutable:  # only a restore changes it, and marks the new contents
+            self.version = int((value.base or value).store.arrays.get("edition", [0])[0])
 
     def use_buffer(self, buffer: Buffer) -> None:
         """Start buffering the single writes that `buffer` takes."""

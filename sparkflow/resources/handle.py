@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, TypeVar
 
-from sparkflow import context
+from sparkflow import context, display
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.resources.access import Access, Spec
 from sparkflow.resources.buffers import FULL
@@ -70,6 +70,25 @@ class Resource:
                 access.flush()
             return True
         return False
+
+    def _summary(self) -> dict[str, Any]:
+        """The declaration, and the size where that takes no reading of the contents."""
+        access = self._access
+        summary = {
+            name: getattr(part, "argument", part) for name, part in access.spec.describe().items()
+        }
+        if isinstance(access, Home):
+            summary["bytes"] = access.nbytes if access.alive else "freed"
+        return {name: part for name, part in summary.items() if name != "kind" and part is not None}
+
+    def __repr__(self) -> str:
+        facts = ", ".join(f"{name} {part}" for name, part in self._summary().items())
+        return f"<{self._access.spec.what.removeprefix('an unnamed ')}: {facts}>"
+
+    def _repr_html_(self) -> str:
+        return display.as_html(
+            self._access.spec.what.removeprefix("an unnamed "), [self._summary()]
+        )
 
     def __deepcopy__(self: Handle, memo: dict[int, Any]) -> Handle:
         return self  # a copy of an object that holds a handle still means the same resource

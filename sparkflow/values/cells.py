@@ -168,6 +168,9 @@ class Cells:
         """Combine values into entries, which may repeat. An error changes nothing."""
         arrays, rule = self._store.arrays, self._rule
         target = arrays["value0"]
+        if rule.adds and "weight" not in arrays and self.live == arrays["entries"].item(0):
+            add_rows(target, entries, values, what)  # every entry has a value to add to
+            return
         started = self.marks.take(entries) & FOLDED
         if "weight" in arrays:
             started &= arrays["weight"].take(entries) > 0  # an inserted value is no observation

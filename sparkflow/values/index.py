@@ -5,28 +5,29 @@ from __future__ import annotations
 import numpy as np
 
 from sparkflow.errors import LimitError
+from sparkflow.values import fast
 from sparkflow.values.casting import Array
+from sparkflow.values.hashing import FIRST, SECOND
 from sparkflow.values.store import Store
 
 MAX_ENTRIES = 2**31 - 2
 WORD = 2**64 - 1
-_FIRST, _SECOND = 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53  # MurmurHash3's finaliser constants
 _CHUNK = 2**15  # a chunk's temporaries stay in the processor's cache
 _FEW = 12  # below this, a round of NumPy calls costs more than probing one by one
 
 
 def mix(words: Array) -> Array:
     """Scramble uint64 words, one to one and the same in every process."""
-    mixed = words * np.uint64(_FIRST)
+    mixed = words * np.uint64(FIRST)
     mixed ^= mixed >> np.uint64(32)
-    mixed *= np.uint64(_SECOND)
+    mixed *= np.uint64(SECOND)
     return mixed
 
 
 def mix_one(word: int) -> int:
     """`mix` for one Python integer."""
-    mixed = word * _FIRST & WORD
-    return (mixed ^ mixed >> 32) * _SECOND & WORD
+    mixed = word * FIRST & WORD
+    return (mixed ^ mixed >> 32) * SECOND & WORD
 
 
 class TagIndex:
@@ -52,6 +53,10 @@ class TagIndex:
         if len(tags) <= _FEW:
             return np.array([self.find_one(tag) for tag in tags.tolist()], np.intp)
         found = np.empty(len(tags), np.intp)
+        if kernels := fast.kernels(len(tags)):
+            arrays = self.store.arrays
+            kernels.find(arrays["slots"], arrays["tags"], np.ascontiguousarray(tags), found)
+            return found
         for start in range(0, len(tags), 32 * _CHUNK):
             part = slice(start, start + 32 * _CHUNK)
             self._find(tags[part], found[part])
@@ -107,7 +112,7 @@ class TagIndex:
             firsts = [rows + start for (_, rows), start in zip(claims, starts, strict=True)]
             return np.concatenate([entries for entries, _ in claims]), np.concatenate(firsts)
         entries = self.find(tags) if len(self) else np.zeros(len(tags), np.intp)
-        missing = np.flatnonzero(entries == 0)
+        missing = np.flatnonzero(entries == 0) if not entries.all() else entries[:0]
         sources = []
         start, span = 0, 4 * _CHUNK
         while start < len(missing):
@@ -141,6 +146,13 @@ class TagIndex:
         first = len(self) + 1
         self.reserve(first - 1 + len(tags))
         slots, stored = self.store.arrays["slots"], self.store.arrays["tags"]
+        if kernels := fast.kernels(len(tags)):
+            entries, winners = np.empty((2, len(tags)), np.intp)
+            new = kernels.claim(
+                slots, stored, first - 1, np.ascontiguousarray(tags), entries, winners
+            )
+            self.store.arrays["entries"][0] += new
+            return entries, winners[:new]
         stored[first : first + len(tags)] = tags
         own = np.arange(first, first + len(tags))
         place = self._settle(tags, own)
@@ -175,7 +187,12 @@ class TagIndex:
         stored = self.store.reserve("tags", count + 1)
         if 2 * count > len(self.store.arrays["slots"]):
             self.store.allocate("slots", (1 << (2 * count - 1).bit_length(),), np.int32)
-            self._settle(stored[1 : len(self) + 1], np.arange(1, len(self) + 1))
+            tags = stored[1 : len(self) + 1]
+            if kernels := fast.kernels(len(tags)):
+                scratch = np.empty((2, len(tags)), np.intp)
+                kernels.claim(self.store.arrays["slots"], stored, 0, tags, *scratch)
+            else:
+                self._settle(tags, np.arange(1, len(tags) + 1))
 
     def _home(self, tags: Array) -> Array:
         mixed = mix(tags)

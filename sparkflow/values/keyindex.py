@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from sparkflow.values import strings
+from sparkflow.values import fast, strings
 from sparkflow.values.casting import Array
+from sparkflow.values.hashing import HASHED
 from sparkflow.values.index import WORD, TagIndex
 from sparkflow.values.keys import Column, Keys, KeyType, take
 from sparkflow.values.store import Store
 
-_HASHED = np.uint64(strings.HASHED)
+_HASHED = np.uint64(HASHED)
 
 
 class KeyIndex:
@@ -61,14 +62,14 @@ class KeyIndex:
             return self._tags.find_one(key & WORD)
         tag = strings.tag_one(key)
         while (entry := self._tags.find_one(tag)) and self._pools[0].item(entry) != key:
-            tag = tag + 1 & WORD | strings.HASHED
+            tag = tag + 1 & WORD | HASHED
         return entry
 
     def _resolve(self, keys: Keys, tags: Array, *, adding: bool, mostly_new: bool = False) -> Array:
         entries = self._probe(keys, tags, adding, mostly_new)
         if self._tag_is_key:
             return entries
-        rows = np.flatnonzero((tags >= _HASHED) & (entries != 0))
+        rows = self._suspects(keys, tags, entries)
         while len(rows):
             asked = keys if len(rows) == len(keys) else keys.take(rows)
             rows = rows[~self._same(asked, entries.take(rows))]
@@ -77,6 +78,15 @@ class KeyIndex:
                 entries[rows] = self._probe(keys.take(rows), tags[rows], adding)
                 rows = rows[entries[rows] != 0]
         return entries
+
+    def _suspects(self, keys: Keys, tags: Array, entries: Array) -> Array:
+        """The rows that may have found another key's entry."""
+        if len(self._parts) > 1 or not (kernels := fast.kernels(0)):
+            return np.flatnonzero((tags >= _HASHED) & (entries != 0))
+        differ = np.empty(len(entries), bool)
+        given, own = strings.buffers(keys.columns[0]), strings.buffers(self._pools[0].view())
+        kernels.strings_differ(*given, *own, entries, differ)
+        return np.flatnonzero(differ)
 
     def _probe(self, keys: Keys, tags: Array, adding: bool, mostly_new: bool = False) -> Array:
         if not adding:

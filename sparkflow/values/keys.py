@@ -21,6 +21,7 @@ from sparkflow.values.casting import (
     numeric_dtype,
     whole,
 )
+from sparkflow.values.hashing import HASHED
 from sparkflow.values.index import mix
 
 MAX_KEY_BYTES = 2**20
@@ -97,7 +98,7 @@ class Keys:
         for part in parts[1:]:
             tags = mix(tags)
             tags = (tags ^ (tags >> np.uint64(31))) + mix(part)
-        return tags | np.uint64(strings.HASHED) if len(parts) > 1 else tags
+        return tags | np.uint64(HASHED) if len(parts) > 1 else tags
 
 
 @dataclass(frozen=True)

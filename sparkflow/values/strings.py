@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from sparkflow.errors import CastError
+from sparkflow.values import fast
 from sparkflow.values.casting import Array, whole
+from sparkflow.values.hashing import HASHED, STEP
 from sparkflow.values.index import WORD, mix, mix_one
 from sparkflow.values.store import Store
 
-HASHED = 2**63  # set in the tag of a key that is too long to be its own tag
-_STEP = 0x9E3779B97F4A7C15
 _MASKS = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
 _CHUNK = 2**15
 
@@ -96,6 +96,9 @@ def tags(column: Any) -> Array:
     """A 64-bit tag per string: up to 7 bytes are their own tag, and longer ones are hashed."""
     offsets, data = buffers(column)
     found = np.empty(len(column), np.uint64)
+    if kernels := fast.kernels(2 * len(column)):
+        kernels.string_tags(offsets, data, found)
+        return found
     for start in range(0, len(column), _CHUNK):
         found[start : start + _CHUNK] = _tags(offsets[start : start + _CHUNK + 1], data)
     return found
@@ -123,7 +126,7 @@ def _tags(offsets: Array, data: Array) -> Array:
             firsts = np.cumsum(counts) - counts
             place = np.arange(1, counts.sum() + 1) - np.repeat(firsts, counts)
             inner = words[np.repeat(starts.take(longer), counts) + 8 * place]
-            inner += place.view(np.uint64) * np.uint64(_STEP)
+            inner += place.view(np.uint64) * np.uint64(STEP)
             total[longer] += np.add.reduceat(_spread(inner), firsts)
         found[long] = total | np.uint64(HASHED)
     return found
@@ -149,7 +152,7 @@ def tag_one(key: bytes) -> int:
     total = _spread_one(_spread_one(_spread_one(head) + size) + tail)
     for place in range(1, (size - 1) // 8):
         word = int.from_bytes(key[8 * place : 8 * place + 8], "little")
-        total += _spread_one(word + place * _STEP)
+        total += _spread_one(word + place * STEP)
     return total & WORD | HASHED
 
 

@@ -263,10 +263,12 @@ def subtract(a: Array, b: Array, what: str) -> Array:
 
 def add_rows(target: Array, rows: Array, values: Array, what: str) -> None:
     """`target[rows] += values`, where repeated rows add up and an overflow changes nothing."""
-    safe = target.dtype == values.dtype and (
-        target.dtype.kind == "f"
-        or fits(magnitude(target.take(rows, axis=0)) + magnitude(values) * len(rows), target.dtype)
-    )
+    safe = target.dtype == values.dtype
+    if safe and target.dtype.kind != "f":
+        # Scanning all of a target is cheaper than gathering many of its rows.
+        touched = target if len(target) < 4 * len(rows) else target.take(rows, axis=0)
+        largest = magnitude(values if values.strides[0] else values[:1])
+        safe = fits(magnitude(touched) + largest * len(rows), target.dtype)
     if safe and target.ndim == 1:
         np.add.at(target, rows, values)
         return

@@ -185,3 +185,16 @@ def test_plain_udfs_read_tables_and_cannot_write(spark):
     assert [tuple(row) for row in frame.collect()] == [(5, 0), (7, 2), (9, 4)]
     with pytest.raises(Exception, match="outside a map verb"):
         spark.range(0, 1, 1, 1).select(F.udf(lambda id: total.assign_add(id))("id")).collect()
+
+
+def test_resources_and_sessions_describe_themselves():
+    with sf.Session(local=True) as session:
+        table = sf.MutableHashTable(str, np.float32, [0, 0], name="<i>", merge="sum")
+        assert (
+            "MutableHashTable '<i>': key type str, value type float32[2], merge rule sum"
+            in repr(table)
+        )
+        assert "<i>" in repr(session)
+        for shown in (table, session):
+            assert "&lt;i&gt;" in shown._repr_html_() and "<i>" not in shown._repr_html_()
+    assert "freed" in repr(table) and "closed" in repr(session)

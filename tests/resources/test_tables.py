@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import sparkflow as sf
 from sparkflow.resources.handle import home_of
 
+pytestmark = pytest.mark.usefixtures("kernels")
 MUTABLE = {"mutable": sf.MutableHashTable, "dense": sf.MutableDenseHashTable}
 
 

@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparkflow as sf
-from sparkflow.values import keys, strings
+from sparkflow.values import hashing, keys, strings
 from sparkflow.values.index import TagIndex
 from sparkflow.values.store import Store
+
+pytestmark = pytest.mark.usefixtures("kernels")
 
 
 @given(st.lists(st.binary(max_size=70), max_size=30), st.integers(0, 3))
@@ -33,15 +35,17 @@ def test_similar_long_strings_have_distinct_tags():
 
 
 def test_keys_whose_hashes_collide_stay_apart(monkeypatch):
-    weak = strings.HASHED | (2**63 - 3)  # and the sequence wraps round
+    weak = hashing.HASHED | (2**63 - 3)  # and the sequence wraps round
     monkeypatch.setattr(keys.Keys, "tags", lambda self: np.full(len(self), weak, np.uint64))
     monkeypatch.setattr(strings, "tag_one", lambda key: weak)
     words = [f"word number {n}" for n in range(40)]
     table = sf.MutableHashTable(str, int, -1)
     table.accumulate(np.array(words * 2, object), np.arange(80))
     table.remove(words[:5])
-    assert table.lookup([*words, "another"]).tolist() == [-1] * 5 + list(range(50, 120, 2)) + [-1]
-    assert [table.lookup(word) for word in (words[0], words[39], "another")] == [-1, 118, -1]
+    assert table.lookup([*words, "another word"]).tolist() == [-1] * 5 + list(range(50, 120, 2)) + [
+        -1
+    ]
+    assert [table.lookup(word) for word in (words[0], words[39], "another word")] == [-1, 118, -1]
 
 
 @pytest.mark.parametrize("distinct", [5, 200_000, 10**15])
