@@ -35,7 +35,7 @@ require_venv() {
     fi
     echo "Installing into $venv. The first time takes a few minutes." >&2
     [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
-    "$venv/bin/python" -m pip install --quiet --requirement "$requirements" >&2
+    "$venv/bin/python" -m pip install --quiet --no-deps --no-compile --requirement "$requirements" >&2
     "$venv/bin/python" -m pip install --quiet --no-deps --editable "$root" >&2
     echo "$stamp" >"$venv/.stamp"
   fi

@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 ROOT = Path(__file__).parents[1]
 CLUSTER = "local-cluster[2,1,1024]"
 # These JVMs live for seconds and share two cores, so starting fast matters more than peak speed.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
 SETTINGS = {
     "spark.driver.extraJavaOptions": QUICK_JVM,
     "spark.executor.extraJavaOptions": QUICK_JVM,

@@ -167,9 +167,9 @@ def _from_arrow(column: Any, kind: Any, what: str) -> Any:
     return rows_to_arrow(list(to_rows(column, what)), kind, what)
 
 
-def rows_to_arrow(rows: list[Any], kind: Any, what: str) -> Any:
-    """A column from one Python value per row."""
-    classes = set(map(type, rows))
+def rows_to_arrow(rows: list[Any], kind: Any, what: str, classes: set[type] | None = None) -> Any:
+    """A column from one Python value per row. `classes` are theirs, if they are known already."""
+    classes = set(map(type, rows) if classes is None else classes)
     if any(
         cls is _MASKED or issubclass(cls, pa.Scalar) or cls.__name__ in _PANDAS for cls in classes
     ):

@@ -107,8 +107,13 @@ class _Runner:
             shards = self._engine.shards(self._merged_size(sizes), len(partitions))
         heavy = self._dense > max(phase.task.inline_bytes, _HEAVY_BYTES)
         job = Job(tuple(partitions), frozenset(hashed), heavy and not direct, shards)
-        done = repaired_text({link.id: link.done() for link in phase.chain()})
-        haul = self._pinned.run(phase.task, job, self._layouts, {REPAIRED: done})
+        done = {
+            link.id: link.done()
+            for link in phase.chain()
+            if any(home.spec.scope != "partition" for home in link.homes)
+        }
+        properties = {REPAIRED: repaired_text(done)} if done else {}
+        haul = self._pinned.run(phase.task, job, self._layouts, properties)
         for receipt in haul.notes:
             self._own.add(receipt.stage)
             self._engine.note_copies(receipt)

@@ -63,10 +63,10 @@ class Step:
         with call.running():
             return self.inputs.call_block(call.function, arguments)
 
-    def _convert(self, convert: Any, values: Any, field: Any) -> Any:
+    def _convert(self, convert: Any, values: Any, field: Any, *more: Any) -> Any:
         what = f"output {field.name!r} of {self.what}"
         try:
-            return check_nulls(convert(values, field.type, what), field.nullable, what)
+            return check_nulls(convert(values, field.type, what, *more), field.nullable, what)
         except CastError as error:
             remedy = _DECLARE if self.inferred else "change the value, or the type in schema="
             raise type(error)(f"{error}; {remedy}") from None
@@ -121,12 +121,13 @@ class Step:
         return rows if expected is None else expected
 
     def _row_columns(self, results: list[Any]) -> list[Any]:
-        classes = set(map(type, results)) - {type(None)}
+        found = set(map(type, results))
+        classes = found - {type(None)}
         if not any(issubclass(kind, Mapping) for kind in classes) and self._is_bare(0):
-            return [self._convert(rows_to_arrow, results, self.outputs[0])]
+            return [self._convert(rows_to_arrow, results, self.outputs[0], found)]
         if not classes and not self.outputs:
             return []
-        if classes == {dict} and all(results) and not self._is_bare({}):
+        if found == {dict} and not self._is_bare({}):
             columns = self._full_dicts(results)
         else:
             columns = None

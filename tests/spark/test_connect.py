@@ -55,7 +55,8 @@ def test_large_snapshots_are_artifacts_and_loaders_are_cached(connect, trace, se
     def read(id):
         from pyspark import SparkFiles
 
-        assert len(list(Path(SparkFiles.getRootDirectory()).glob("*.snapshot"))) == 1
+        files = Path(SparkFiles.getRootDirectory()).glob("*.snapshot")
+        assert sum(3e6 < path.stat().st_size < 6e6 for path in files) == 1
         return table.lookup(id) + load(trace.path).sum()
 
     for _ in range(2):
