@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparkflow as sf
+from sparkflow.phase.partials import choose
 from sparkflow.phase.receipts import Receipt
 from tests.phase.simulation import Cluster
 
@@ -74,3 +75,9 @@ def test_silence_never_means_empty():
     with pytest.raises(sf.SparkflowError, match="recompute=False"):
         cluster.reduce(recompute=False)
     assert cluster.reduce() == sum(cluster.weights)
+
+
+def test_a_partial_is_chosen_only_if_its_whole_ledger_is_wanted():
+    spoiled, fold, twice, single = ((0, 10), (1, 99)), ((1, 11), (2, 12)), ((2, 12),), ((0, 10),)
+    partials = [(ledger, None) for ledger in (spoiled, fold, twice, single, ((3, 98),))]
+    assert [ledger for ledger, _ in choose(partials, [10, 11, 12, 13])] == [fold, single]
