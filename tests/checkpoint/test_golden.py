@@ -9,7 +9,7 @@ import pytest
 
 import sparkflow as sf
 from sparkflow.resources.handle import KINDS, home_of
-from sparkflow.values import index
+from sparkflow.values import fast, index
 from tests.checkpoint.samples import GOLDEN, contents, declared, filled, read_manifest
 from tests.clusters import ROOT
 
@@ -101,7 +101,8 @@ def test_a_save_today_writes_the_same_format(tmp_path):
 
 
 def test_the_files_do_not_depend_on_the_hash(monkeypatch):
-    monkeypatch.setattr(index, "_FIRST", 0x9E3779B97F4A7C15)
+    monkeypatch.setattr(fast, "kernels", lambda size: None)  # they have the real hash compiled in
+    monkeypatch.setattr(index, "FIRST", 0x9E3779B97F4A7C15)
     loaded = sf.load(GOLDEN, allow_pickle=True)
     assert loaded["counts"].lookup(["longer than seven bytes", "naïve"]).tolist() == [1, 2]
     assert loaded["dense"].lookup([[5, 6], [6, 5]]).tolist() == [56, -1]
