@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import sparkflow as sf
@@ -40,7 +41,7 @@ def needs_spark(page):
     ],
 )
 def test_the_code_of_a_page_runs(page, request, tmp_path, monkeypatch):
-    names = {"__name__": "__main__", "sf": sf, "np": np}
+    names = {"__name__": "__main__", "sf": sf, "np": np, "pa": pa}
     if needs_spark(page):
         names["spark"] = request.getfixturevalue("spark")
     monkeypatch.chdir(tmp_path)
