@@ -13,7 +13,7 @@ from sparkflow.engines.base import Engine
 from sparkflow.engines.classic import ClassicEngine
 from sparkflow.engines.connect import ConnectEngine
 from sparkflow.engines.local import LocalEngine
-from sparkflow.engines.spark_frame import SparkEngine
+from sparkflow.engines.spark_engine import SparkEngine
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.resources.home import Home
 

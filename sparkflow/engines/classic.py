@@ -20,7 +20,8 @@ from sparkflow.engines.blocks import Blocks
 from sparkflow.engines.holding import Holder
 from sparkflow.engines.parcels import Post
 from sparkflow.engines.pinned import PinnedInput, PinnedPhase
-from sparkflow.engines.spark_frame import SparkEngine, SparkFrame
+from sparkflow.engines.spark_engine import SparkEngine
+from sparkflow.engines.spark_frame import SparkFrame
 from sparkflow.engines.worker import Visit
 from sparkflow.phase.blocks import Work
 from sparkflow.phase.folding import FoldTask

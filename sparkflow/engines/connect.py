@@ -27,7 +27,8 @@ from sparkflow.engines import package
 from sparkflow.engines.base import Errand, Frame, Output, Pinned
 from sparkflow.engines.outpost import Outpost
 from sparkflow.engines.parcels import Inline, check_size
-from sparkflow.engines.spark_frame import SparkEngine, SparkFrame
+from sparkflow.engines.spark_engine import SparkEngine
+from sparkflow.engines.spark_frame import SparkFrame
 from sparkflow.engines.worker import Visit
 from sparkflow.errors import BadValueError, IncompleteError
 from sparkflow.phase.pieces import Haul

@@ -17,7 +17,7 @@ from sparkflow.files.lines import Lines, first, matches
 from sparkflow.files.sheet import Sheet
 from sparkflow.values.casting import Array
 from sparkflow.values.keys import Column, KeyType, Part, parse_part, take
-from sparkflow.values.table import differing
+from sparkflow.values.static import differing
 
 
 class Virtual(enum.Enum):

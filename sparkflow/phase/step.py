@@ -127,10 +127,8 @@ class Step:
             return [self._convert(rows_to_arrow, results, self.outputs[0], found)]
         if not classes and not self.outputs:
             return []
-        if found == {dict} and not self._is_bare({}):
-            columns = self._full_dicts(results)
-        else:
-            columns = None
+        plain = found == {dict} and not self._is_bare({})
+        columns = self._full_dicts(results) if plain else None
         if columns is None:
             records = [{} if row is None else self._record(row) for row in results]
             self._check_names(set().union(*records))

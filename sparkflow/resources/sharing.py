@@ -8,7 +8,8 @@ from sparkflow.errors import BadValueError
 from sparkflow.resources.home import Home
 from sparkflow.values.keys import Keys
 from sparkflow.values.rules import Rule
-from sparkflow.values.table import TableValue, differing
+from sparkflow.values.static import differing
+from sparkflow.values.table import TableValue
 
 
 def require_same(held: Home, declared: Home) -> None:

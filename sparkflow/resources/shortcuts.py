@@ -47,23 +47,12 @@ def accumulate(
     key_class: Any = part if isinstance(part, type) else int
     floats = float if dtype == np.float64 else None
 
-    def for_integers(keys: Any, values: Any) -> None:
-        if (
-            type(keys) is key_class
-            and first <= keys <= last
-            and (low <= values <= high if type(values) is int else type(values) is floats)
-        ):
-            extend((keys, values))
-            if len(pending) >= FULL:
-                access.flush()
-        else:
-            general(keys, values)
+    integers = key_class is int
 
-    def for_strings(keys: Any, values: Any) -> None:
+    def accumulate(keys: Any, values: Any) -> None:
         if (
             type(keys) is key_class
-            and keys.isascii()
-            and len(keys) < LONGEST
+            and (first <= keys <= last if integers else keys.isascii() and len(keys) < LONGEST)
             and (low <= values <= high if type(values) is int else type(values) is floats)
         ):
             extend((keys, values))
@@ -77,4 +66,4 @@ def accumulate(
         key_class = None
 
     access.buffer.on_retire.append(disarm)
-    return for_integers if key_class is int else for_strings
+    return accumulate

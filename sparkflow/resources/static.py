@@ -20,7 +20,8 @@ from sparkflow.resources.table import Table
 from sparkflow.values.fields import Field
 from sparkflow.values.keys import Column, Keys, KeyType
 from sparkflow.values.rules import Rule
-from sparkflow.values.table import TableLayout, TableValue, build_static
+from sparkflow.values.static import build_static
+from sparkflow.values.table import TableLayout, TableValue
 
 _DUPLICATES = ("raise", "first", "last")
 

@@ -22,7 +22,8 @@ from sparkflow.values.casting import Array, read_only
 from sparkflow.values.fields import Field
 from sparkflow.values.keys import KeyType
 from sparkflow.values.rules import Rule
-from sparkflow.values.table import TableLayout, build_static
+from sparkflow.values.static import build_static
+from sparkflow.values.table import TableLayout
 
 _TOKENS = KeyType((str,))
 

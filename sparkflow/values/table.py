@@ -11,14 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkflow.errors import BadTypeError, BadValueError
-from sparkflow.progress import showing
 from sparkflow.values import buckets
 from sparkflow.values.casting import Array, exact
 from sparkflow.values.cells import Cells, Rows
 from sparkflow.values.fields import Field
 from sparkflow.values.index import mix
 from sparkflow.values.keyindex import KeyIndex
-from sparkflow.values.keys import Column, Keys, KeyType, take
+from sparkflow.values.keys import Column, Keys, KeyType
 from sparkflow.values.protocols import ABSENT, FOLDED, REMOVED, SET
 from sparkflow.values.rules import Rule, runs
 from sparkflow.values.store import Store
@@ -231,19 +230,20 @@ class TableValue:
         if self.layout.rule.name == "last":
             self.insert(keys, [values])
         elif len(keys):
-            self.cells.fold(self._add(keys), values, weights, self.layout.what)
+            self.cells.fold(self.entries_for(keys), values, weights, self.layout.what)
 
     def _stamps(self, count: int) -> Array | None:
         return np.full(count, self.stamp) if "stamp" in self.store.arrays else None
 
-    def _add(self, keys: Keys) -> Array:
+    def entries_for(self, keys: Keys) -> Array:
+        """The entry of each key. A new one is absent until its cells are written."""
         entries = self.index.add(keys)
         self.cells.reserve(len(self.index))
         return entries
 
     def _put(self, keys: Keys, rows: Rows) -> None:
         before = len(self.index)
-        entries = self._add(keys)
+        entries = self.entries_for(keys)
         if len(entries) > 1 and len(self.index) - before < len(entries):
             order, starts = runs(entries)
             last = order.take(np.append(starts[1:], len(order)) - 1)
@@ -299,39 +299,6 @@ class TableValue:
         return self.store.arrays | self.index.used() | self.cells.used(len(self.index))
 
 
-def build_static(layout: TableLayout, keys: Keys, values: list[Column], repeats: str) -> TableValue:
-    """A whole table from columns. `repeats` is what two values for one key mean."""
-    table = layout.create()
-    with showing(f"sparkflow builds {layout.what} of {len(keys):,} keys"):
-        entries = table._add(keys)
-    if len(table.index) < len(keys):
-        order, starts = runs(entries)
-        first = order.take(starts)
-        if repeats == "raise":
-            _require_agreement(layout, keys, values, first.take(entries - 1))
-        kept = first if repeats != "last" else order.take(np.append(starts[1:], len(order)) - 1)
-        entries, values = entries.take(kept), [take(column, kept) for column in values]
-    table.cells.put(entries, Rows([], values, np.full(len(entries), FOLDED, np.uint8)))
-    return table
-
-
-def differing(a: Column, b: Column) -> Array:
-    """Which rows of two columns differ. NaN equals NaN here."""
-    if not isinstance(a, np.ndarray):
-        return np.asarray(pc.not_equal(a, b).to_numpy(zero_copy_only=False))
-    unequal = (a != b) & ((a == a) | (b == b))
-    return np.asarray(unequal.any(axis=tuple(range(1, a.ndim))))
-
-
-def _require_agreement(layout: TableLayout, keys: Keys, values: list[Column], first: Array) -> None:
-    for column in values:
-        rows = np.flatnonzero(differing(column, take(column, first)))[:1]
-        if len(rows):
-            key = layout.key_type.listed(keys.take(rows).columns)[0]
-            a, b = take(column, np.array([first[rows[0]], rows[0]])).tolist()
-            raise BadValueError(f"the key {key!r} has two values in {layout.what}: {a!r} and {b!r}")
-
-
 class _Merger:
     """Merges changes in an overlay on an empty table. A single set of changes is not indexed."""
 
@@ -350,7 +317,7 @@ class _Merger:
 
     def _merge(self, changes: Rows) -> None:
         table, cells = self._table, self._table.cells
-        entries = table._add(_keys(changes))
+        entries = table.entries_for(_keys(changes))
         if changes.stamps is not None:
             later = changes.stamps >= table.store.arrays["stamp"].take(entries)
             cells.put(entries[later], changes.where(later))
