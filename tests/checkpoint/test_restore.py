@@ -8,6 +8,7 @@ import sparkflow as sf
 from sparkflow import optim
 from sparkflow.resources.handle import home_of
 from tests.checkpoint.samples import GOLDEN
+from tests.engines import ArrowEngine, SparkEngine
 
 
 def test_variables_and_a_table_declared_again(save):
@@ -183,9 +184,8 @@ def test_saves_restores_and_reduces_at_once(tmp_path):
 
 
 def test_a_restore_reaches_executors(engine, save):
-    path = save(w=sf.Variable(100), ids=sf.HashTable([0], [20], 0), calls=sf.Variable(3))
+    path = save(w=sf.Variable(100), ids=sf.HashTable([0], [20], 0))
     w, ids = sf.Variable(0), sf.HashTable([0], [0], 0)
-    calls = sf.Variable(0, scope="executor", merge="sum")
 
     @sf.cached
     def first_id():
@@ -196,19 +196,29 @@ def test_a_restore_reaches_executors(engine, save):
         return table.lookup(0)
 
     def read(id):
-        return {"seen": [int(w.value), ids.lookup(0), first_id(), first_of(ids), int(calls.value)]}
-
-    def write(id) -> None:
-        calls.accumulate(1)
+        return {"seen": [int(w.value), ids.lookup(0), first_id(), first_of(ids)]}
 
     def seen():
         mapped = sf.map_rows(read, engine.range(4, 2), schema="seen array<long>")
         return engine.column(mapped, "seen")
 
-    assert seen() == [[0, 0, 0, 0, 0]] * 4
+    assert seen() == [[0, 0, 0, 0]] * 4
+    sf.Checkpoint(w=w, ids=ids).restore(path)
+    assert seen() == [[100, 20, 20, 20]] * 4
+
+
+@pytest.mark.parametrize("on", ["local", pytest.param("spark", marks=pytest.mark.spark)])
+def test_a_restore_replaces_executor_scope_copies(request, on, save):
+    engine = ArrowEngine() if on == "local" else SparkEngine(request.getfixturevalue("spark"))
+    path, calls = save(calls=sf.Variable(3)), sf.Variable(0, scope="executor", merge="sum")
+
+    def write(id) -> None:
+        calls.accumulate(1)
+
     engine.rows(sf.map_rows(write, engine.range(4, 2)))
-    sf.Checkpoint(w=w, ids=ids, calls=calls).restore(path)
-    assert seen() == [[100, 20, 20, 20, 3]] * 4
+    sf.Checkpoint(calls=calls).restore(path)
+    mapped = sf.map_rows(lambda id: int(calls.value), engine.range(4, 2), schema="seen long")
+    assert engine.column(mapped, "seen") == [3] * 4
     assert sf.reduce(calls, sf.map_rows(write, engine.range(4, 2))) == 7
 
 
