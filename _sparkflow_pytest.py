@@ -21,6 +21,16 @@ if TYPE_CHECKING:
 _LOCAL, _CLUSTER = "local[2]", "local-cluster[2,1,1024]"
 
 
+def _running() -> SparkSession | None:
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.sql import SparkSession
+
+    try:
+        return SparkSession.active()  # getActiveSession knows only of this thread's
+    except PySparkRuntimeError:
+        return None
+
+
 def _start(master: str, warehouse: str) -> SparkSession:
     from pyspark.sql import SparkSession
 
@@ -48,9 +58,7 @@ def _sparkflow_start(
     started: list[SparkSession] = []
 
     def start(master: str) -> SparkSession:
-        from pyspark.sql import SparkSession
-
-        running = SparkSession.getActiveSession()
+        running = _running()
         if running is not None and running not in started:  # the user's own is never stopped
             if master == _LOCAL or running.conf.get("spark.master") == master:
                 return running

@@ -17,6 +17,7 @@ import pyarrow.parquet
 from csv_layout import MISSING, NUMBERS, SPACERS, Layout
 from input_files import HEAD, File, FileError, list_files, locate
 from pyspark import cloudpickle
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -34,7 +35,11 @@ class InputError(Exception):
 @contextlib.contextmanager
 def spark_session(name: str) -> Iterator[SparkSession]:
     """The running Spark, that of spark-submit, or else a local one, which is stopped afterwards."""
-    if (running := SparkSession.getActiveSession()) is not None:
+    try:
+        running = SparkSession.active()
+    except PySparkRuntimeError:
+        running = None
+    if running is not None:
         yield running
         return
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)

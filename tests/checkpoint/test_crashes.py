@@ -21,19 +21,19 @@ def victim(*arguments, under=()):
     return json.loads(done.stdout)
 
 
-@pytest.mark.slow
+@pytest.mark.once
 def test_a_hundred_kills(tmp_path):
     gained, torn = zip(*victim("kills", tmp_path), strict=True)
     assert len(gained) == 100 and set(gained) <= {0, 1}
     assert sum(torn) >= 20, "too few kills came in the middle of a save to show anything"
 
 
-@pytest.mark.slow
+@pytest.mark.once
 def test_a_file_size_limit(tmp_path):
     assert victim("quota", tmp_path) == ["EFBIG"] * 4 + ["saved"]
 
 
-@pytest.mark.slow
+@pytest.mark.once
 def test_a_full_disk(tmp_path):
     """The disk is a tmpfs that only the victim's own namespace has."""
     mount = 'mount -t tmpfs -o size=2m tmpfs "$0" && exec "$@"'

@@ -10,7 +10,7 @@ import sparkflow as sf
 from sparkflow.checkpoint import datasets, manifest
 from tests.checkpoint.samples import declared, filled, state
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.once
 KEY, SECRET = "made-up-key", "made-up-secret"
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from tests.clusters import QUICK_JVM, ROOT, Standalone
 
-pytestmark = [pytest.mark.launch, pytest.mark.own_spark, pytest.mark.usefixtures("no_spark")]
+pytestmark = [pytest.mark.once, pytest.mark.own_spark, pytest.mark.usefixtures("no_spark")]
 HERE, SPARK_HOME = Path(__file__).parent, Path(pyspark.__path__[0])
 
 

@@ -177,6 +177,7 @@ def test_a_failure_names_the_loader_and_is_not_cached(spark, tmp_path):
 TWO_SLOTS = "local-cluster[1,2,1024]"
 
 
+@pytest.mark.once
 def test_a_killed_builder_and_one_mapped_copy_for_two_workers(own_spark, trace):
     spark, run = own_spark(TWO_SLOTS), uuid.uuid4().hex
     wait_for_executors(spark, 1)
@@ -208,6 +209,7 @@ def test_a_killed_builder_and_one_mapped_copy_for_two_workers(own_spark, trace):
     assert not psutil.LINUX or 180e6 < sum(rises) < 240e6
 
 
+@pytest.mark.once
 def test_thirty_sessions_leave_nothing_behind(own_spark, trace):
     spark = own_spark(TWO_SLOTS)
     wait_for_executors(spark, 1)

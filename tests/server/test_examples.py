@@ -53,6 +53,7 @@ def test_a_local_step_is_private_and_a_global_step_is_seen_at_once(spark, load, 
     assert all(device.startswith("executor:") for device in devices)
 
 
+@pytest.mark.once
 def test_three_ways_to_train(spark, load):
     example = load("train_digits")
     training, held_out = example.load_digits()

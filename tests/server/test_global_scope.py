@@ -32,6 +32,7 @@ def configure(spark):
         spark.conf.unset(PREFIX + name)
 
 
+@pytest.mark.classic
 def test_waiting_pushes_arrive_and_a_trial_pushes_nothing(engine):
     total = sf.Variable(0, scope="global", staleness=100)
     seen = sf.MutableHashTable(str, int, 0, scope="global", staleness=100)
@@ -47,6 +48,7 @@ def test_waiting_pushes_arrive_and_a_trial_pushes_nothing(engine):
     assert sf.reduce(total, mapped) == 6
 
 
+@pytest.mark.classic
 def test_two_phases_add_five_each_in_any_scope(engine):
     scopes = ("partition", "executor", "global")
     totals = [sf.Variable(10, merge="sum", scope=scope) for scope in scopes]

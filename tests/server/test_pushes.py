@@ -43,7 +43,7 @@ def sent(monkeypatch):
     return sizes
 
 
-@pytest.mark.slow
+@pytest.mark.once
 def test_eight_processes_push_ten_thousand_times_each(servers):
     total = sf.Variable(0, scope="global")
     job = pickle.dumps((home_of(total).spec, servers.start(total).address, 10_000))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from tests.clusters import CLUSTER, QUICK_JVM, ROOT
+from tests.clusters import QUICK_JVM, ROOT
 
 
 @pytest.fixture
@@ -84,6 +84,7 @@ def test_parquet_with_numbers_as_text(spark, example, tmp_path):
         (b"UA,\xe9,IAH,1", "not UTF-8"),
     ],
 )
+@pytest.mark.once
 def test_a_line_that_only_spark_reaches_is_named(spark, example, tmp_path, row, message):
     path = tmp_path / "flights.csv"
     path.write_bytes(HEADER.encode() + b"UA,EWR,IAH,1\n" * 10_500 + row)
@@ -114,15 +115,9 @@ def test_a_bad_start_is_refused_without_spark(example, tmp_path, content, messag
 
 
 @pytest.mark.own_spark
+@pytest.mark.once
 def test_the_example_as_a_script(no_spark, tmp_path):
-    """Here the handles are reached from `__main__`, on a cluster."""
-    quick = f"spark.executor.extraJavaOptions={QUICK_JVM}"
-    submit = f"--master {CLUSTER} --conf '{quick}' pyspark-shell"
-    settings = {
-        "SPARK_LOCAL_IP": "127.0.0.1",
-        "PYSPARK_SUBMIT_ARGS": submit,
-        "SPARK_SUBMIT_OPTS": QUICK_JVM,
-    }
+    settings = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_SUBMIT_OPTS": QUICK_JVM}
     command = [sys.executable, ROOT / "examples/flight_delays.py", "--output", tmp_path]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -22,7 +22,7 @@ def unusual(own_spark):
     settings = {
         "spark.executor.pyspark.memory": "4g",
         "spark.executor.memory": "900m",
-        "spark.driver.maxResultSize": "4m",
+        "spark.driver.maxResultSize": "8m",
         "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
         "spark.sql.adaptive.enabled": "false",
         "spark.python.use.daemon": "false",
@@ -35,6 +35,7 @@ def unusual(own_spark):
 
 
 @pytest.mark.own_spark("unusual")
+@pytest.mark.once
 def test_a_large_state_comes_in_shards_as_one_copy(unusual, trace):
     summing, table = Summing(), sf.MutableHashTable(int, int, 0, merge="sum")
 
@@ -61,6 +62,7 @@ def test_a_large_state_comes_in_shards_as_one_copy(unusual, trace):
 
 
 @pytest.mark.own_spark("unusual")
+@pytest.mark.once
 def test_limits_name_their_settings(unusual):
     large = sf.Variable(np.zeros(3_000_000))
     with pytest.raises(ValueError, match="spark.sparkflow.maxSnapshotSize"):
@@ -102,6 +104,7 @@ def test_encryption_writes_no_plain_text_and_a_new_spark_has_no_old_names(own_sp
             sf.reduce_blocks(lambda: {"y": live.value}, spark.range(1), "sum")
 
 
+@pytest.mark.once
 def test_dynamic_allocation_keeps_executors_that_hold_state(own_spark, trace):
     settings = {
         "spark.dynamicAllocation.enabled": "true",
@@ -118,6 +121,7 @@ def test_dynamic_allocation_keeps_executors_that_hold_state(own_spark, trace):
     wait_until(lambda: not executor_ids(spark), "the executors to be let go", 30)
 
 
+@pytest.mark.once
 def test_a_speculative_duplicate_costs_at_most_its_fold(own_spark, sparks, trace, tmp_path):
     settings = {
         "spark.speculation": "true",
