@@ -12,6 +12,7 @@ import sys
 import numpy as np
 from common import InputError, read_table, spark_session
 from pyspark.sql import DataFrame, SparkSession
+from scipy.sparse import csr_array
 
 import sparkflow as sf
 
@@ -36,8 +37,7 @@ def kmeans(points: DataFrame, start: np.ndarray, iterations: int) -> tuple[np.nd
         scores = features @ current.T
         scores -= (current**2).sum(axis=1) / 2  # the highest score is the shortest distance
         nearest, rows = scores.argmax(axis=1), np.arange(len(features))
-        members = np.zeros(scores.shape)
-        members[rows, nearest] = 1
+        members = csr_array((np.ones(len(rows)), nearest, np.arange(len(rows) + 1)), scores.shape)
         return {
             "sums": members.T @ features,
             "counts": np.bincount(nearest, minlength=len(current)),

@@ -41,7 +41,7 @@ def accumulate(
     """Appends to the access's buffer, until the access changes it for another."""
     (part,), dtype = layout.key_type.parts, layout.fields[0].part
     assert isinstance(dtype, np.dtype)
-    pending, extend = access.pending, access.pending.extend
+    pending = access.pending
     low, high = number_range(dtype, adding=layout.rule.adds)
     first, last = (0, 0) if isinstance(part, type) else limits(part)
     key_class: Any = part if isinstance(part, type) else int
@@ -55,7 +55,7 @@ def accumulate(
             and (first <= keys <= last if integers else keys.isascii() and len(keys) < LONGEST)
             and (low <= values <= high if type(values) is int else type(values) is floats)
         ):
-            extend((keys, values))
+            pending.extend((keys, values))
             if len(pending) >= FULL:
                 access.flush()
         else:
