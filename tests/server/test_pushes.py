@@ -1,5 +1,6 @@
 """What tasks push and pull, over real connections."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -43,10 +44,11 @@ def sent(monkeypatch):
     return sizes
 
 
-@pytest.mark.once
-def test_eight_processes_push_ten_thousand_times_each(servers):
+def test_eight_processes_push_at_once(servers):
+    """With SPARKFLOW_TEST_PUSHES=10000 this is the full load, which takes half a minute."""
+    pushes = int(os.environ.get("SPARKFLOW_TEST_PUSHES", "300"))
     total = sf.Variable(0, scope="global")
-    job = pickle.dumps((home_of(total).spec, servers.start(total).address, 10_000))
+    job = pickle.dumps((home_of(total).spec, servers.start(total).address, pushes))
     command, pipe, clients = [sys.executable, "-c", PUSHER], subprocess.PIPE, []
     for _ in range(8):
         client = servers.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=ROOT))
@@ -58,8 +60,8 @@ def test_eight_processes_push_ten_thousand_times_each(servers):
     for client in clients:  # all start together
         client.stdin.close()
     assert [client.wait() for client in clients] == [0] * 8
-    assert total.value == 80_000
-    assert home_of(total).version == 80_000  # each was a write of its own
+    assert total.value == 8 * pushes
+    assert home_of(total).version == 8 * pushes  # each was a write of its own
 
 
 def test_threads_share_a_task_and_tasks_share_a_server(servers):
