@@ -74,15 +74,15 @@ class Client:
             flight.FlightDescriptor.for_command(b"sparkflow"),
             flight.FlightCallOptions(max(patience, 0) + reuse, headers=[address.token.header()]),
         )
-        stream = Stream(reader, writer, address.message_bytes)
-        self._timer = threading.Timer(reuse, self._expire, [stream])
+        # The timer must not hold the stream: freed on a daemon thread at exit, it aborts Python.
+        self._timer = threading.Timer(reuse, self._expire)
         self._timer.daemon = True
         self._timer.start()
-        return stream
+        return Stream(reader, writer, address.message_bytes)
 
-    def _expire(self, stream: Stream) -> None:
+    def _expire(self) -> None:
         with self._lock:
-            if self._stream is stream:
+            if self._timer is threading.current_thread():
                 self._end_stream()
 
     def _end_stream(self) -> None:
