@@ -206,6 +206,13 @@ def add(a: Array, b: Array, what: str) -> Array:
     return exact(np.asarray(a.astype(object) + b.astype(object), object), a.dtype, what)
 
 
+def fold_at(ufunc: Any, target: Array, rows: Array, values: Array) -> None:
+    """`ufunc.at`. It is ten times slower unless both have NumPy's very own dtype object, which
+    a dtype that was pickled is not."""
+    kind = target.dtype.type
+    ufunc.at(target.view(kind), rows, values.astype(kind, copy=False).view(kind))
+
+
 def read_only(array: Array) -> Array:
     """A view of `array` that refuses writes."""
     view = array.view()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparkflow.values import strings
-from sparkflow.values.casting import Array, exact
+from sparkflow.values.casting import Array, exact, fold_at
 from sparkflow.values.fields import Field
 from sparkflow.values.keys import Column, concatenate, take
 from sparkflow.values.protocols import ABSENT, FOLDED
@@ -182,7 +182,7 @@ class Cells:
         elif rule.ufunc is not None and target.ndim == 1:
             target[new] = values.take(fresh)
             with np.errstate(invalid="ignore"):
-                rule.ufunc.at(target, entries, values)
+                fold_at(rule.ufunc, target, entries, values)
         else:
             order, starts = runs(entries)
             touched = entries.take(order.take(starts))
@@ -193,7 +193,9 @@ class Cells:
             target[touched] = exact(totals, target.dtype, what)
         if "weight" in arrays:
             arrays["weight"][new] = 0
-            np.add.at(arrays["weight"], entries, 1 if weights is None else weights)
+            fold_at(
+                np.add, arrays["weight"], entries, np.asarray(1 if weights is None else weights)
+            )
         if len(new):
             new = distinct(new)
             self.mark(new, self.marks.take(new) | np.uint8(FOLDED))

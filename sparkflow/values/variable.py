@@ -12,6 +12,7 @@ from sparkflow.values.casting import (
     add,
     exact,
     fits,
+    fold_at,
     magnitude,
     read_only,
 )
@@ -270,7 +271,7 @@ def add_rows(target: Array, rows: Array, values: Array, what: str) -> None:
         largest = magnitude(values if values.strides[0] else values[:1])
         safe = fits(magnitude(touched) + largest * len(rows), target.dtype)
     if safe and target.ndim == 1:
-        np.add.at(target, rows, values)
+        fold_at(np.add, target, rows, values)
         return
     touched, totals = sum_repeats(rows, values, what)
     totals = add(totals, target[touched].astype(totals.dtype), f"the sum for {what}")
