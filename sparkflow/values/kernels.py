@@ -60,24 +60,18 @@ def _probe(slots: Any, stored: Any, tag: Any, shift: Any) -> Any:
 
 @_kernel(_array(types.int32), _WORDS, _WORDS, _OUT)
 def find(slots: Any, stored: Any, tags: Any, found: Any) -> None:
-    """`TagIndex.find`. Each round keeps the rows still open without a branch to mispredict."""
-    shift, mask = _shift(slots), _U(len(slots) - 1)
-    rows, places = np.empty(_BLOCK, np.uint64), np.empty(_BLOCK, np.uint64)
+    """`TagIndex.find`. The first probe of a block has no branch to mispredict."""
+    shift, rows = _shift(slots), np.empty(_BLOCK, np.uint64)
     for start in range(0, len(tags), _BLOCK):
-        count, step = min(_BLOCK, len(tags) - start), _U(0)
-        for n in range(count):
-            rows[n], places[n] = start + n, _mix(tags[_U(start + n)]) >> shift
-        while count:
-            for n in range(count):
-                found[rows[n]] = slots[places[n]]
-            step += _U(1)
-            left = _U(0)
-            for n in range(count):
-                row = rows[n]
-                entry = _U(found[row])
-                rows[left], places[left] = row, (places[n] + step) & mask
-                left += _U((entry != 0) & (stored[entry] != tags[row]))
-            count = int(np.int64(left))
+        asked, entries = tags[start : start + _BLOCK], found[start : start + _BLOCK]
+        for n in range(len(asked)):
+            entries[n] = slots[_mix(asked[n]) >> shift]
+        left = _U(0)
+        for n in range(len(asked)):
+            rows[left] = n
+            left += _U((entries[n] != 0) & (stored[_U(entries[n])] != asked[n]))
+        for row in rows[:left]:
+            entries[row] = slots[_probe(slots, stored, asked[row], shift)]
 
 
 @_kernel(
