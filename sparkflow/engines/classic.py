@@ -129,7 +129,10 @@ class ClassicEngine(SparkEngine):
         tag = f"sparkflow-{uuid.uuid4().hex}"  # a tag, because the job group is the user's
         self.sc.addJobTag(tag)
         try:
-            with jvm.local_properties(self.sc, {"spark.job.description": title}):
+            with (
+                jvm.local_properties(self.sc, {"spark.job.description": title}),
+                jvm.plain_interrupts(),
+            ):
                 yield
         except KeyboardInterrupt:
             self.sc.cancelJobsWithTag(tag)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import signal
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
@@ -107,6 +109,22 @@ def local_properties(sc: Any, properties: dict[str, str]) -> Iterator[None]:
         if is_running(sc):
             for name, value in before.items():
                 sc.setLocalProperty(name, value)
+
+
+@contextlib.contextmanager
+def plain_interrupts() -> Iterator[None]:
+    """Have Ctrl-C simply raise. PySpark's handler calls the JVM on the connection that it has
+    interrupted, which on 3.5 can fail and cancel nothing."""
+    handler = signal.getsignal(signal.SIGINT)
+    own = (getattr(handler, "__module__", None) or "").startswith("pyspark.")
+    if not own or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 class PinnedRdd:

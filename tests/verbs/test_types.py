@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from pyspark.ml.linalg import Vectors
 
@@ -106,7 +106,7 @@ def test_identity_in_process(by_rows, data):
 
 
 @both
-@settings(max_examples=4, suppress_health_check=list(HealthCheck))
+@settings(max_examples=4, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_identity_on_spark(spark, by_rows, data):
     ddl, rows = data.draw(tables(regular=not by_rows, width=12))
