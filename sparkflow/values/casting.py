@@ -36,6 +36,9 @@ def whole(column: Any) -> Any:
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column, pa.ChunkedArray):  # older pyarrow keeps the wrapper when it is empty
         column = column.chunk(0) if column.num_chunks else pa.array([], column.type)
+    if not len(column) and pa.types.is_nested(column.type):
+        # Spark 3.5 sends an empty list with no offsets at all, and pyarrow crashes reading them.
+        return pa.array([], column.type)
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 

@@ -197,12 +197,12 @@ def test_untaken_columns_come_through_with_their_metadata(spark):
         "id",
         "make_ym_interval(1, 2) ym",
         "array(interval 3 year) years",
-        "make_interval(1, 2, 0, 3) calendar",
         "null nothing",
         "named_struct('a', 1, 'a', 2) twins",
         "map('k', id) m",
     ]
-    if spark.version >= "4":
+    if spark.version >= "4":  # PySpark 3.5 cannot read a schema that has any of these
+        expressions += ["make_interval(1, 2, 0, 3) calendar"]
         expressions += ["parse_json('{\"a\": 1}') variant", "'A' collate utf8_lcase folded"]
     frame = (
         spark.range(0, 2, 1, 1)
