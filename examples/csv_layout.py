@@ -149,10 +149,18 @@ def check_numbers(file: File, layout: Layout, rows: Iterable[tuple[int, str]]) -
     return decimal
 
 
+def _says_nothing(record: str, layout: Layout, columns: Iterable[str]) -> bool:
+    fields = dict(zip(layout.names, fields_of(record, layout.delimiter), strict=True))
+    return all(re.match(MISSING, fields[name]) for name in columns)
+
+
 def sniff(file: File, columns: dict[str, str], decimal: str | None) -> tuple[Layout, bool]:
     """The layout, and whether Spark can split the file by lines. The first rows are checked."""
     layout = replace(find_header(file, columns), decimal=decimal)
     head = list(itertools.islice(records(file, layout), HEAD))
+    if head and _says_nothing(head[0][1], layout, columns):
+        cause = f"{head[0][1][:80]!r} has none of {list(columns)}, like a row of units; remove it"
+        raise file.fault(head[0][0], cause)
     layout = replace(layout, decimal=check_numbers(file, layout, head))
     return layout, file.suits_spark() and not any("\n" in record for _, record in head)
 
