@@ -167,9 +167,15 @@ def _from_arrow(column: Any, kind: Any, what: str) -> Any:
     return rows_to_arrow(list(to_rows(column, what)), kind, what)
 
 
+def classes_of(rows: list[Any]) -> set[type]:
+    """The classes of some values. Counting finds that they are all of one faster than a set."""
+    classes = list(map(type, rows))
+    return set(classes[:1] if rows and classes.count(classes[0]) == len(rows) else classes)
+
+
 def rows_to_arrow(rows: list[Any], kind: Any, what: str, classes: set[type] | None = None) -> Any:
     """A column from one Python value per row. `classes` are theirs, if they are known already."""
-    classes = set(map(type, rows) if classes is None else classes)
+    classes = classes_of(rows) if classes is None else set(classes)
     if any(
         cls is _MASKED or issubclass(cls, pa.Scalar) or cls.__name__ in _PANDAS for cls in classes
     ):

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkflow.columns import infer
-from sparkflow.columns.encode import block_to_arrow, check_nulls, rows_to_arrow, spread
+from sparkflow.columns.encode import block_to_arrow, check_nulls, classes_of, rows_to_arrow, spread
 from sparkflow.errors import BadTypeError, BadValueError, CastError
 from sparkflow.phase.inputs import Inputs
 from sparkflow.phase.replica import Call
@@ -121,7 +121,7 @@ class Step:
         return rows if expected is None else expected
 
     def _row_columns(self, results: list[Any]) -> list[Any]:
-        found = set(map(type, results))
+        found = classes_of(results)
         classes = found - {type(None)}
         if not any(issubclass(kind, Mapping) for kind in classes) and self._is_bare(0):
             return [self._convert(rows_to_arrow, results, self.outputs[0], found)]

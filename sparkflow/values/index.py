@@ -155,8 +155,7 @@ class TagIndex:
             return entries, winners[:new]
         stored[first : first + len(tags)] = tags
         own = np.arange(first, first + len(tags))
-        place = self._settle(tags, own)
-        entries = slots.take(place).astype(np.intp)
+        place, entries = self._settle(tags, own)
         winners = np.flatnonzero(entries == own)
         if len(winners) < len(tags):
             slots[place.take(winners)] = own[: len(winners)]
@@ -165,20 +164,32 @@ class TagIndex:
         self.store.arrays["entries"][0] += len(winners)
         return entries, winners
 
-    def _settle(self, tags: Array, entries: Array) -> Array:
-        """Put each entry in a free slot unless its tag has one. Gives each tag's slot."""
-        slots, stored = self.store.arrays["slots"], self.store.arrays["tags"]
-        settled = self._home(tags)
-        rows, place, step = np.arange(len(tags)), settled, 0
+    def _settle(self, tags: Array, entries: Array) -> tuple[Array, Array]:
+        """Put each entry in a free slot unless its tag has one. Gives each tag's slot and entry."""
+        settled, held = np.empty((2, len(tags)), np.intp)
+        waiting = [np.empty(0, np.intp)]
+        for start in range(0, len(tags), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            settled[part] = self._home(tags[part])
+            held[part], left = self._race(settled[part], tags[part], entries[part])
+            waiting.append(left + start)
+        rows, step = np.concatenate(waiting), 0
+        place, mask = settled.take(rows), len(self.store.arrays["slots"]) - 1
         while len(rows):
-            free = np.flatnonzero(slots.take(place) == 0)[::-1]  # the earliest row writes last
-            slots[place.take(free)] = entries.take(free)
-            left = np.flatnonzero(stored.take(slots.take(place)) != tags)
             step += 1
-            rows, tags, entries = rows.take(left), tags.take(left), entries.take(left)
-            place = (place.take(left) + step) & (len(slots) - 1)
-            settled[rows] = place
-        return settled
+            settled[rows] = place = (place + step) & mask
+            held[rows], left = self._race(place, tags.take(rows), entries.take(rows))
+            rows, place = rows.take(left), place.take(left)
+        return settled, held
+
+    def _race(self, place: Array, tags: Array, entries: Array) -> tuple[Array, Array]:
+        """Try one slot for each entry. Gives what the slots then hold, and who must try again."""
+        slots, stored = self.store.arrays["slots"], self.store.arrays["tags"]
+        held = slots.take(place, mode="wrap")
+        slots[place[::-1]] = np.where(held, held, entries)[::-1]  # the earliest row writes last
+        held = slots.take(place, mode="wrap")
+        lost = np.flatnonzero(held != entries)
+        return held, lost[stored.take(held.take(lost)) != tags.take(lost)]
 
     def reserve(self, count: int) -> None:
         """Make room for this many entries in all."""

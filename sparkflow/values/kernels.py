@@ -10,11 +10,13 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from sparkflow.values.hashing import FIRST, HASHED, SECOND, STEP
 
 _U = np.uint64
-_BLOCK = 512  # loads for a block are issued together, so that their cache misses overlap
+_BLOCK = 128  # loads for a block are issued together, so that their cache misses overlap
+_AHEAD = 16
 _jit: Any = numba.njit
 _intrinsic: Any = numba.extending.intrinsic
 
@@ -58,20 +60,50 @@ def _probe(slots: Any, stored: Any, tag: Any, shift: Any) -> Any:
     return place
 
 
+@_intrinsic
+def _fetch(_: Any, array: Any, index: Any) -> Any:
+    """Start bringing an element into the processor's cache, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # read, keep, data
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(hint.type for hint in hints)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *hints])
+
+    return types.void(array, types.uint64), generate
+
+
 @_kernel(_array(types.int32), _WORDS, _WORDS, _OUT)
 def find(slots: Any, stored: Any, tags: Any, found: Any) -> None:
-    """`TagIndex.find`. The first probe of a block has no branch to mispredict."""
-    shift, rows = _shift(slots), np.empty(_BLOCK, np.uint64)
+    """`TagIndex.find`. A block is probed in rounds, which have no branch to mispredict."""
+    shift, mask = _shift(slots), _U(len(slots) - 1)
+    rows, places = np.empty(_BLOCK, np.uint64), np.empty(_BLOCK, np.uint64)
     for start in range(0, len(tags), _BLOCK):
         asked, entries = tags[start : start + _BLOCK], found[start : start + _BLOCK]
         for n in range(len(asked)):
-            entries[n] = slots[_mix(asked[n]) >> shift]
-        left = _U(0)
+            places[n] = _mix(asked[n]) >> shift
+            _fetch(slots, places[n])
         for n in range(len(asked)):
-            rows[left] = n
-            left += _U((entries[n] != 0) & (stored[_U(entries[n])] != asked[n]))
-        for row in rows[:left]:
-            entries[row] = slots[_probe(slots, stored, asked[row], shift)]
+            entry = entries[n] = slots[places[n]]
+            _fetch(stored, _U(entry))
+        left, step = _U(0), _U(0)
+        for n in range(len(asked)):
+            rows[left], entry = n, entries[n]
+            left += _U((entry != 0) & (stored[_U(entry)] != asked[n]))
+        while left:
+            step += _U(1)
+            waiting, left = left, _U(0)
+            for n in range(waiting):
+                row = rows[n]
+                place = places[row] = (places[row] + step) & mask
+                entry = entries[row] = slots[place]
+                _fetch(stored, _U(entry))
+            for n in range(waiting):
+                row = rows[left] = rows[n]
+                entry = entries[row]
+                left += _U((entry != 0) & (stored[_U(entry)] != asked[row]))
 
 
 @_kernel(
@@ -86,6 +118,9 @@ def claim(slots: Any, stored: Any, count: Any, tags: Any, entries: Any, winners:
     """Number tags after the first `count` entries, with room made. Gives how many were new."""
     shift, new = _shift(slots), 0
     for row in range(len(tags)):
+        if row + 2 * _AHEAD < len(tags):
+            _fetch(slots, _mix(tags[row + 2 * _AHEAD]) >> shift)
+            _fetch(stored, _U(slots[_mix(tags[row + _AHEAD]) >> shift]))
         place = _probe(slots, stored, tags[row], shift)
         if not slots[place]:
             winners[new] = row
@@ -143,8 +178,11 @@ def strings_differ(
     for first in range(0, len(entries), _BLOCK):
         count = min(_BLOCK, len(entries) - first)
         for n in range(count):
+            _fetch(own_offsets, _U(entries[first + n]))
+        for n in range(count):
             entry = _U(entries[first + n])
             starts[n], ends[n] = own_offsets[entry], own_offsets[entry + _U(1)]
+            _fetch(own, _U(starts[n]))
         for n in range(count):
             row = first + n
             start, size = offsets[row], offsets[row + 1] - offsets[row]
