@@ -84,7 +84,7 @@ def big_table() -> None:
         ),
         "JVM broadcast join": lambda: total(frame.join(F.broadcast(stored), "k", "left"), "y"),
     }
-    compare("5M keys, 10M rows", pooled(contenders), same=np.testing.assert_allclose)
+    compare("5M keys, 10M rows", pooled(contenders), repeats=5, same=np.testing.assert_allclose)
 
 
 @workload
@@ -93,8 +93,8 @@ def table_memory() -> None:
     keys, values = _table(5_000_000)
     table = sf.HashTable(keys, values, 0.0)
     own = len(pickle.dumps(table))
-    apart("ours")
     for workers in (1, 2):
+        apart(f"memory{workers}")  # new workers, which have not mapped the table yet
         meeting = Path(SCRATCH.name, f"meeting{workers}")
 
         def meet(name, meeting=meeting, workers=workers):
@@ -180,7 +180,7 @@ def write_and_count() -> None:
         "Counter accumulator": accumulator,
         "write, then groupBy": group_by,
     }
-    compare("5M tokens, 1M distinct", pooled(contenders), same=same)
+    compare("5M tokens, 1M distinct", pooled(contenders), repeats=5, same=same)
 
 
 @workload

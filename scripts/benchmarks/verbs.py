@@ -25,7 +25,7 @@ def map_rows() -> None:
             frame.withColumn("y", F.udf(lambda x: x + 3, "double", useArrow=True)("x")), "y"
         ),
     }
-    compare("4M rows", pooled(contenders), repeats=5)
+    compare("4M rows", pooled(contenders), repeats=9)
 
 
 @workload
@@ -142,4 +142,4 @@ def empty_tasks() -> None:
         "sparkflow": lambda: sf.map_blocks(lambda id: id, frame, schema="id long").count(),
         "plain mapInArrow": lambda: frame.mapInArrow(lambda batches: batches, "id long").count(),
     }
-    compare("64 tasks", pooled(contenders))
+    compare("64 tasks", pooled(contenders), repeats=5)
