@@ -7,6 +7,8 @@ import importlib
 import os
 import pkgutil
 import platform
+import subprocess
+import sys
 from importlib.metadata import version
 
 import benchmarks
@@ -23,13 +25,19 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {sorted(unknown)}; there are {list(WORKLOADS)}")
-    python = platform.python_version()
-    packages = ", ".join(f"{name} {version(name)}" for name in ("pyspark", "numpy", "pyarrow"))
-    print(f"{os.cpu_count()} {platform.machine()} cores, Python {python}, {packages}")
-    for name in arguments.workloads or WORKLOADS:
-        print(f"\n{name}: {WORKLOADS[name].__doc__}", flush=True)
-        if not arguments.list:
-            WORKLOADS[name]()
+    names = arguments.workloads or list(WORKLOADS)
+    if arguments.list:
+        print(*(f"{name}: {WORKLOADS[name].__doc__}" for name in names), sep="\n")
+    elif len(names) > 1:
+        for name in names:  # a JVM each, since what one has compiled for a workload slows the next
+            subprocess.run([sys.executable, "-m", "benchmarks", name], check=True)
+    else:
+        (name,) = names
+        python = platform.python_version()
+        packages = ", ".join(f"{each} {version(each)}" for each in ("pyspark", "numpy", "pyarrow"))
+        print(f"\n{name}: {WORKLOADS[name].__doc__}")
+        print(f"  {os.cpu_count()} {platform.machine()} cores, Python {python}, {packages}")
+        WORKLOADS[name]()
 
 
 main()
