@@ -44,5 +44,7 @@ require_venv() {
   # Another Spark on this machine would not match the pinned PySpark.
   unset SPARK_HOME
   export PATH="$venv/bin:$PATH" PYSPARK_PYTHON="$venv/bin/python"
+  # The pins are the newest that pip would choose, and sparkflow is tested with them.
+  export PYTHONWARNINGS="ignore:PySpark does not yet fully support pandas${PYTHONWARNINGS:+,$PYTHONWARNINGS}"
   export SPARK_LOCAL_IP=${SPARK_LOCAL_IP:-127.0.0.1}
 }

@@ -156,7 +156,7 @@ def write_and_count() -> None:
         counts = spark().sparkContext.accumulator(collections.Counter(), _Counting())
 
         def tokenize(text: pd.Series) -> pd.Series:
-            words = [line.split(" ") for line in text]
+            words = [line.split(" ") for line in text.tolist()]
             counts.add([word for line in words for word in line])
             return pd.Series(list(map(len, words)))
 

@@ -34,15 +34,16 @@ def dict_lookups() -> None:
 
 def _peers(keys: np.ndarray, values: np.ndarray, asked: np.ndarray) -> tuple[dict, dict]:
     """Lookups in a table that is built, and accumulations into one that holds the keys."""
-    index = pd.Index(keys)
+    # Strings stay objects, which pandas 3 would otherwise convert on every call.
+    index, labels = (pd.Index(part, dtype=part.dtype) for part in (keys, asked))
     sums = np.zeros(len(keys), np.int64)
 
     def pandas_lookup():
-        places = index.get_indexer(asked)
+        places = index.get_indexer(labels)
         return np.where(places >= 0, values.take(places), -1)
 
     def pandas_accumulate():
-        np.add.at(sums, index.get_indexer(asked), 1)
+        np.add.at(sums, index.get_indexer(labels), 1)
         return sums.sum()
 
     lookups, accumulations = {"pandas index": pandas_lookup}, {"pandas index": pandas_accumulate}
