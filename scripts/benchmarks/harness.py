@@ -10,12 +10,21 @@ from typing import Any
 import numpy as np
 
 WORKLOADS: dict[str, Callable[[], None]] = {}
+_WARM_RUNS, _WARM_SECONDS = 8, 8.0  # a new JVM takes several runs to compile a job's code
 
 
 def workload(function: Callable[[], None]) -> Callable[[], None]:
     """Register a workload under its function's name."""
     WORKLOADS[function.__name__] = function
     return function
+
+
+def _warm(contender: Callable[[], Any]) -> None:
+    until = time.perf_counter() + _WARM_SECONDS
+    for _ in range(_WARM_RUNS):
+        contender()
+        if time.perf_counter() > until:
+            return
 
 
 def compare(
@@ -30,6 +39,8 @@ def compare(
     expected = contenders[first]()
     for name in others:
         same(contenders[name](), expected)
+    for contender in contenders.values():
+        _warm(contender)
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, contender in contenders.items():
