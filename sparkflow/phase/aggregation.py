@@ -20,7 +20,7 @@ from sparkflow.columns.encode import block_to_arrow, check_nulls, rows_to_arrow,
 from sparkflow.columns.types import is_number, is_vector, list_of
 from sparkflow.errors import BadValueError, CastError
 from sparkflow.phase.folding import BlocksFold, Merges
-from sparkflow.phase.grouping import groups, normal_key
+from sparkflow.phase.grouping import groups, normal_key, reordered
 from sparkflow.phase.inputs import Inputs, batch_of, guarded, in_blocks, joined
 from sparkflow.phase.replica import Bound, Call, Mode, Place
 from sparkflow.values.casting import NUMERIC, Array, exact, is_list, list_lengths, whole
@@ -95,7 +95,9 @@ class Aggregation:
         keys = [normal_key(column) for column in batch.columns[: self.keys]]
         order, starts = groups(keys)
         batch = batch_of(keys + batch.columns[self.keys :])
-        return (batch if (np.diff(order) > 0).all() else batch.take(order)), starts
+        if (np.diff(order) > 0).all():
+            return batch, starts
+        return batch_of([reordered(column, order) for column in batch.columns]), starts
 
     def _states(self, call: Call, grouped: tuple[Any, Array], *, means: bool = True) -> list[Any]:
         """What the function makes of each group's usable rows."""
@@ -280,7 +282,7 @@ def _fold_lengths(rule: Rule, column: Any, starts: Array, field: Any, shape: dec
     if rule.adds and block.dtype.kind in NUMERIC:
         whole_numbers = rule.name == "sum" and block.dtype.kind != "f"
         block = (
-            block.astype(np.float64)
+            block.astype(np.float64, copy=False)
             if not whole_numbers
             else exact(block, np.dtype(np.int64), what)
         )

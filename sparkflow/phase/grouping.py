@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from sparkflow.columns.decode import to_rows
-from sparkflow.values.casting import Array, whole
+from sparkflow.columns.types import is_number
+from sparkflow.values.casting import Array, list_lengths, whole
 from sparkflow.values.rules import runs
 
 
@@ -51,3 +52,15 @@ def groups(keys: list[Any]) -> tuple[Array, Array]:
         more, count = _codes(column)
         codes, _ = _codes(pa.array(codes * count + more))
     return runs(codes)
+
+
+def reordered(column: Any, order: Array) -> Any:
+    """A column with all its rows in another order. Arrow would move a list an item at a time."""
+    if pa.types.is_list(column.type) and is_number(column.type.value_type) and len(column):
+        items, lengths = column.flatten(), list_lengths(column)
+        if not (column.null_count or items.null_count) and lengths.min() == lengths.max() > 0:
+            rows = items.to_numpy(zero_copy_only=False).reshape(len(column), -1)
+            offsets = np.arange(0, rows.size + 1, rows.shape[1], dtype=np.int32)
+            flat = pa.array(rows.take(order, axis=0).reshape(-1))
+            return pa.ListArray.from_arrays(offsets, flat, column.type)
+    return column.take(order)

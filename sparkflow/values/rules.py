@@ -24,6 +24,8 @@ _TASK_WRITES = {
     "replica_mean": (*_ADDING, "assign", "apply_gradient"),
 }
 NAMES = ("sum", "min", "max", "mean", "last", "replica_mean")
+_WIDE = 8  # numbers in a row
+_SHORT = 32  # rows in a run; such runs are folded side by side, and longer ones each by itself
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,8 @@ class Rule:
         if self.adds and _may_overflow(rows):
             totals = np.add.reduceat(rows.astype(object), starts, axis=0)
             return exact(totals, rows.dtype, f"the sum for {what}")
+        if rows.dtype.kind in "iuf" and rows[:1].size >= _WIDE:
+            return _fold_wide(self.ufunc, rows, starts)
         with decimal_room():
             return np.asarray(self.ufunc.reduceat(rows, starts, axis=0, dtype=rows.dtype.type))
 
@@ -118,6 +122,25 @@ class Rule:
             halved[paired] = self.combine(halved[paired], rows[kept[paired] + 1], what)
             rows, lengths = halved, (lengths + 1) // 2
         return rows
+
+
+def _fold_wide(ufunc: Any, rows: Array, starts: Array) -> Array:
+    """`ufunc.reduceat`, which walks down one column at a time, done a whole row at a time."""
+    lengths = np.diff(starts, append=len(rows))
+    longest_first = np.argsort(-lengths)
+    starts, lengths = starts[longest_first], lengths[longest_first]
+    totals, long = rows.take(starts, axis=0), np.count_nonzero(lengths > _SHORT)
+    for run in range(long):
+        whole = rows[starts[run] : starts[run] + lengths[run]]
+        ufunc.reduce(whole, axis=0, dtype=rows.dtype.type, out=totals[run])
+    for step in range(1, _SHORT):
+        part = slice(long, np.count_nonzero(lengths > step))
+        if part.stop == long:
+            break
+        ufunc(totals[part], rows.take(starts[part] + step, axis=0), out=totals[part])
+    ordered = np.empty_like(totals)
+    ordered[longest_first] = totals
+    return ordered
 
 
 def _may_overflow(rows: Array) -> bool:

@@ -9,6 +9,7 @@ import sparkflow as sf
 from sparkflow.cache.packing import pack, unpack
 from sparkflow.phase import pieces
 from sparkflow.resources.handle import home_of
+from sparkflow.values.rules import Rule
 from sparkflow.values.store import Store
 
 RULES = {
@@ -104,3 +105,18 @@ def test_shards_with_different_sources_are_refused():
     assert pieces.assemble(records[:3], layouts, 2).notes == []
     assert pieces.assemble(records[::2], layouts, 2).notes == []
     assert pieces.assemble(records * 2, layouts, 2).notes == []
+
+
+@pytest.mark.parametrize("rule", ["sum", "min", "max"])
+@given(
+    st.lists(st.sampled_from([1, 2, 3, 31, 32, 33, 70]), min_size=1, max_size=8),
+    st.sampled_from([(8,), (4, 5)]),
+    st.sampled_from([np.int32, np.uint64, np.float64]),
+)
+def test_runs_of_wide_rows(rule, lengths, shape, dtype):
+    rows = np.random.default_rng(0).integers(0, 99, (sum(lengths), *shape)).astype(dtype)
+    rows.flags.writeable = False
+    starts = np.cumsum(lengths) - lengths
+    folded = Rule(rule).fold_runs(rows, starts, "rows")
+    assert folded.dtype == dtype
+    assert folded.tolist() == [RULES[rule][1](run).tolist() for run in np.split(rows, starts[1:])]
