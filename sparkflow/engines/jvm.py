@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import json
 import signal
 import threading
@@ -52,6 +53,14 @@ def byte_setting(sc: Any, name: str, default: str) -> int:
 
 def collect_garbage(sc: Any) -> None:
     """Have the driver's JVM find broadcasts that no plan needs, so that Spark deletes them."""
+    gc.collect()  # py4j's proxies are in cycles, and each holds its object in the JVM
+    # Its own thread releases them, but up to a second from now.
+    queue: Any = getattr(sc._gateway._gateway_client, "finalizer_deque", [])
+    with contextlib.suppress(IndexError):
+        while isinstance(task := queue.pop(), tuple):
+            client, target = task
+            client.garbage_collect_object(target, False)
+        queue.append(task)  # that thread's order to stop
     sc._jvm.System.gc()
 
 

@@ -1,5 +1,7 @@
 """One copy of a table per executor."""
 
+import contextlib
+import gc
 import os
 from pathlib import Path
 
@@ -15,7 +17,12 @@ KEYS = 700_000  # larger than any file that other tests leave on this Spark
 
 
 def files_of_at_least(folder, size):
-    return [str(p) for p in Path(folder).rglob("*") if p.is_file() and p.stat().st_size >= size]
+    found = []
+    for path in Path(folder).rglob("*"):
+        with contextlib.suppress(FileNotFoundError):  # Spark's cleaner is at work too
+            if path.is_file() and path.stat().st_size >= size:
+                found.append(str(path))
+    return found
 
 
 @pytest.mark.own_spark("no reuse")
@@ -45,3 +52,20 @@ def test_a_snapshot_is_stored_once_per_executor(own_spark, trace):
     wait_until(
         lambda: not any(files_of_at_least(f, 16 * KEYS) for f in folders), "the copies to go"
     )
+
+
+def test_a_loop_leaves_a_bounded_number_of_snapshots_on_the_driver(spark, monkeypatch):
+    monkeypatch.setattr("sparkflow.engines.parcels._GARBAGE_COUNT", 3)
+    weights, counts = sf.Variable(np.zeros(20_000)), []
+    before = set(files_of_at_least(spark.sparkContext._temp_dir, 160_000))
+    gc.disable()  # as good as that, in a driver whose heap is large
+    try:
+        for _ in range(20):
+            weights.assign_add(1)
+            sf.map_blocks(lambda id: weights.take(id), spark.range(1), schema="y double")
+            counts.append(
+                len(set(files_of_at_least(spark.sparkContext._temp_dir, 160_000)) - before)
+            )
+    finally:
+        gc.enable()
+    assert 0 < max(counts) <= 8
