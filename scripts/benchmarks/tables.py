@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
 import time
 
 import numpy as np
@@ -108,3 +112,33 @@ def tables() -> None:
             repeats=5,
             same=same_total,
         )
+
+
+_JOB = """
+import numpy as np, sparkflow as sf
+keys = np.random.default_rng(0).integers(0, 2**62, 2_000_000)
+counts = sf.MutableHashTable(np.int64, np.int64, 0)
+for _ in range(25):
+    counts.accumulate(keys[:1_000_000], 1)
+    counts.accumulate(keys[1_000_000:], 1)
+print(counts.lookup(keys).sum())
+"""
+
+
+@workload
+def fast_start() -> None:
+    """A new process counts 50 million keys, 2 million distinct. Its whole life is timed."""
+
+    def run(choice, *, compiled=True):
+        with tempfile.TemporaryDirectory() as empty:
+            settings = {"SPARKFLOW_FAST": choice} | ({} if compiled else {"NUMBA_CACHE_DIR": empty})
+            return int(
+                subprocess.check_output([sys.executable, "-c", _JOB], env=os.environ | settings)
+            )
+
+    contenders = {
+        "plain install": lambda: run("0"),
+        "fast, compiled before": lambda: run("1"),
+        "fast, compiling": lambda: run("1", compiled=False),
+    }
+    compare("50M keys", contenders)

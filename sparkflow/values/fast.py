@@ -11,8 +11,8 @@ from typing import Any
 
 from sparkflow.errors import SparkflowWarning
 
-# Loading them takes about as long as NumPy needs for this many keys, so a small job never does.
-_WORTH_IT = 10_000_000
+# Loading them takes about as long as they save on this many keys, so a small job never does.
+_WORTH_IT = 40_000_000
 
 _keys = 0
 _kernels: Any = None
