@@ -180,7 +180,7 @@ def rows_to_arrow(rows: list[Any], kind: Any, what: str, classes: set[type] | No
         cls is _MASKED or issubclass(cls, pa.Scalar) or cls.__name__ in _PANDAS for cls in classes
     ):
         rows = list(map(unwrap, rows))
-        classes = set(map(type, rows))
+        classes = classes_of(rows)
     holes = _NONE in classes
     classes.discard(_NONE)
     if not classes:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkflow.columns.decode import to_rows
+from sparkflow.columns.encode import block_to_arrow
 from sparkflow.columns.types import is_number
 from sparkflow.values.casting import Array, list_lengths, whole
 from sparkflow.values.rules import runs
@@ -60,7 +61,5 @@ def reordered(column: Any, order: Array) -> Any:
         items, lengths = column.flatten(), list_lengths(column)
         if not (column.null_count or items.null_count) and lengths.min() == lengths.max() > 0:
             rows = items.to_numpy(zero_copy_only=False).reshape(len(column), -1)
-            offsets = np.arange(0, rows.size + 1, rows.shape[1], dtype=np.int32)
-            flat = pa.array(rows.take(order, axis=0).reshape(-1))
-            return pa.ListArray.from_arrays(offsets, flat, column.type)
+            return block_to_arrow(rows.take(order, axis=0), column.type, "a column")
     return column.take(order)

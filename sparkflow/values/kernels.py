@@ -16,7 +16,7 @@ from sparkflow.values.hashing import FIRST, HASHED, SECOND, STEP
 
 _U = np.uint64
 _BLOCK = 128  # loads for a block are issued together, so that their cache misses overlap
-_AHEAD = 16
+_AHEAD = 16  # rows between asking for memory and reading it, where rows go one by one
 _jit: Any = numba.njit
 _intrinsic: Any = numba.extending.intrinsic
 
