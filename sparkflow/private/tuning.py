@@ -19,12 +19,14 @@ _frozen_modules = 0
 def tune() -> None:
     """Called as a task starts, before the user's function and snapshots are loaded."""
     global _frozen_modules
-    if len(sys.modules) > _frozen_modules + _NEW_MODULES or not gc.get_freeze_count():
+    # Not `gc.get_freeze_count()`, which walks every frozen object.
+    if len(sys.modules) > _frozen_modules + _NEW_MODULES:
         # The worker collects garbage after each task, which walks every imported library.
-        gc.unfreeze()
-        gc.collect()
-        if not _frozen_modules:
+        if _frozen_modules:
+            gc.unfreeze()
+        else:
             _send_at_once()
+        gc.collect()
         gc.freeze()
         _frozen_modules = len(sys.modules)
     # Each task has every zip on the path read again, once for each package imported from it.
