@@ -1,3 +1,4 @@
+import gc
 import importlib
 
 import hypothesis
@@ -32,6 +33,12 @@ def pytest_collection_modifyitems(items):
         if "spark" in names or item.get_closest_marker("own_spark"):
             item.add_marker("spark")
     items.sort(key=_turn)
+
+
+def pytest_collection_finish():
+    """Spare every later collection of garbage a walk through all the libraries and tests."""
+    gc.collect()
+    gc.freeze()
 
 
 def _engine(item):

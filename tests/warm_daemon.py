@@ -5,6 +5,7 @@ PySpark, although the environment has the same one installed and compiled. spark
 imported here, so each worker loads it from the shipped zip, as a user's worker does.
 """
 
+import gc
 import sys
 
 if __name__ == "__main__":
@@ -21,4 +22,5 @@ if __name__ == "__main__":
     import pytest  # noqa: F401
     from pyspark import daemon
 
+    gc.freeze()  # or the workers of plain RDDs would walk all this after every task
     daemon.manager()

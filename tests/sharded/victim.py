@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 import sparkflow as sf
+from sparkflow import ShardedTable  # here, so that each child need not load the package
 
 KEYS = 300
 STEPS = 24  # enough changes to the disk for one whole commit
 
 
 def commit_batches(path, count=None):
-    table = sf.ShardedTable.open(path)
+    table = ShardedTable.open(path)
     frame = pa.table({"id": np.arange(KEYS)})
     for _ in itertools.islice(itertools.count(), count):
         sf.reduce(table, sf.map_blocks(lambda id: table.accumulate(id, 1), frame, schema=""))
