@@ -59,6 +59,7 @@ def test_a_batch_that_fails_before_its_save_is_counted_again(spark, texts, tmp_p
 
 @pytest.mark.own_spark
 @pytest.mark.once
+@pytest.mark.slow
 def test_killed_between_its_save_and_sparks_commit(no_spark, texts, tmp_path):
     (folder, expected), output = texts, tmp_path / "out"
     environment = os.environ | {

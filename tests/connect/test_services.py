@@ -70,6 +70,7 @@ def test_settings_on_the_client_give_such_a_service_one_pass(another, trace, mon
     assert runtime.cluster_of(spark).settings.snapshot_bytes == 2**30
 
 
+@pytest.mark.slow
 def test_the_manuals_recipe_for_a_stream(connect, tmp_path):
     (recipe,) = (code for code in code_of(ROOT / "docs/running.md") if "batch_id" in code)
     names = {"sf": sf, "__name__": "__main__"}

@@ -75,6 +75,7 @@ def test_a_pipeline_agrees_with_mllib_and_is_saved_and_loaded(any_spark, tmp_pat
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_cross_validation_chooses_a_pipeline_s_steps_and_is_saved(any_spark, tmp_path):
     features, path = sf.ml.Features(), str(tmp_path / "tuned")
     choices = [{"prediction": STEPS["z"]}, {"prediction": STEPS["mean"]}]
@@ -111,6 +112,7 @@ def test_stages_that_are_not_ready():
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_the_example(spark, monkeypatch, tmp_path, capsys):
     load("flight_features", monkeypatch).main(["--every", "20", "--output", str(tmp_path)])
     *_, held_out, served = capsys.readouterr().out.splitlines()

@@ -48,6 +48,7 @@ def python_without_sparkflow(folder):
     return python
 
 
+@pytest.mark.slow
 def test_spark_submit_to_executors_that_lack_sparkflow(tmp_path):
     bare = python_without_sparkflow(tmp_path / "bare")
     run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], ROOT)
@@ -63,6 +64,7 @@ def test_spark_submit_to_executors_that_lack_sparkflow(tmp_path):
             assert "counts: [('be', 2), ('not', 1), ('or', 1), ('to', 2)]" in output
 
 
+@pytest.mark.slow
 def test_the_shell_through_a_terminal(tmp_path):
     arguments = ["--master", "local[1]", "--conf", "spark.ui.enabled=false"]
     settings = environment(PYTHON_BASIC_REPL="1", TERM="dumb")
@@ -102,6 +104,7 @@ def test_the_shell_through_a_terminal(tmp_path):
         shell.close(force=True)
 
 
+@pytest.mark.slow
 def test_a_project_with_only_the_plugins_fixtures(tmp_path):
     project = shutil.copytree(HERE / "sample_project", tmp_path / "project")
     assert "4 passed" in run([sys.executable, "-m", "pytest", "-q"], project)

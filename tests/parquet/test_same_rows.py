@@ -69,6 +69,7 @@ def assert_same(spark, path, by="workers", reason=""):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.classic
 def test_every_type_from_both_writers(spark, tmp_path, setting, seed):
     setting("spark.sql.session.timeZone", "America/New_York")
     ours, plain = assert_same(spark, written_by_pyarrow(tmp_path / "arrow", seed))

@@ -32,6 +32,7 @@ def folder(tmp_path):
 
 
 @pytest.mark.spark
+@pytest.mark.classic
 def test_every_verb_reads_in_the_workers(either, folder, session):
     frame, before = sf.read_parquet(either, folder), len(sf.runtime.cluster_of(either).reads)
     assert sf.reduce_blocks(lambda id: {"s": id.sum()}, frame, "sum") == {"s": TOTAL}
@@ -137,6 +138,7 @@ def test_a_changed_or_missing_file_is_named(spark, folder):
         sf.read_parquet(spark, folder / "absent")
 
 
+@pytest.mark.classic
 def test_spark_still_sees_the_source_and_its_size(spark, folder):
     spark.catalog.createTable("files", str(folder), "parquet")
     try:

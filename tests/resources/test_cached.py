@@ -213,6 +213,7 @@ def test_a_killed_builder_and_one_mapped_copy_for_two_workers(own_spark, trace):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_thirty_sessions_leave_nothing_behind(own_spark, trace):
     spark = own_spark(TWO_SLOTS)
     wait_for_executors(spark, 1)

@@ -171,6 +171,7 @@ def test_frames_that_make_no_table(engine):
     assert sf.HashTable.from_df(engine.frame("k string, v int", []), "k", "v", -1).lookup("a") == -1
 
 
+@pytest.mark.classic
 def test_plain_udfs_read_tables_and_cannot_write(spark):
     from pyspark.sql import functions as F
 

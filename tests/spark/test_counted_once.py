@@ -64,6 +64,7 @@ ACTIONS = {
 
 
 @pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.classic
 def test_any_actions_then_reduce(hundred, action):
     small, big = sf.Variable(0, merge="sum"), Summing()
     first = sf.map_rows(lambda id: small.assign_add(id), hundred, schema="")
@@ -95,6 +96,7 @@ def kill_own_executor():
 
 
 @pytest.mark.parametrize("fault", [raise_error, kill_worker])
+@pytest.mark.classic
 def test_a_task_fails_after_ten_rows(hundred, summing, trace, fault):
     mapped = summing.map(hundred, fault_after_ten_rows(trace, fault))
     assert mapped.count() == 100
@@ -132,6 +134,7 @@ def moving_rows(spark, trace):
     return sf.map_rows(shift, spark.range(0, 100, 1, 2), schema="id long").select("id")
 
 
+@pytest.mark.classic
 def test_rows_that_moved_between_partitions_are_noticed(spark, trace, tmp_path):
     summing = Summing(2_200_000)
     mapped = summing.map(
@@ -144,6 +147,7 @@ def test_rows_that_moved_between_partitions_are_noticed(spark, trace, tmp_path):
         assert summing.reduce(mapped) == 4950
 
 
+@pytest.mark.classic
 def test_a_partial_run_is_not_joined_to_a_different_one(spark, trace):
     summing = Summing(1)
     mapped = summing.map(moving_rows(spark, trace))
@@ -153,6 +157,7 @@ def test_a_partial_run_is_not_joined_to_a_different_one(spark, trace):
         assert summing.reduce(mapped) == 4950
 
 
+@pytest.mark.classic
 def test_write_then_reduce_calls_the_function_once_per_row(spark, summing, trace, tmp_path):
     sparse = spark.range(0, 200, 1, 8).filter("id < 100")  # four of the partitions are empty
     mapped = summing.map(sparse, trace.add)
@@ -162,6 +167,7 @@ def test_write_then_reduce_calls_the_function_once_per_row(spark, summing, trace
     assert spark.read.parquet(str(tmp_path / "out")).agg(F.sum("twice")).first()[0] == 9900
 
 
+@pytest.mark.classic
 def test_reduce_after_some_partitions_runs_only_the_rest(hundred, trace):
     summing = Summing(1)
     mapped = summing.map(hundred, trace.add)
@@ -180,6 +186,7 @@ def where_rows_run(trace):
     return before
 
 
+@pytest.mark.classic
 def test_large_state_stays_on_the_executors_until_reduce(spark, hundred, trace):
     summing = Summing()
     mapped = summing.map(hundred, where_rows_run(trace))
@@ -204,6 +211,7 @@ def test_large_state_stays_on_the_executors_until_reduce(spark, hundred, trace):
     assert not any(path.exists() for path in partials)
 
 
+@pytest.mark.classic
 def test_losing_an_executor_recomputes_only_its_partitions(spark, trace, caplog):
     summing = Summing()
     mapped = summing.map(spark.range(0, 96, 1, 8), where_rows_run(trace))
@@ -256,6 +264,7 @@ def test_a_second_phase_sees_rows_inserted_since(spark):
     assert seen == [10, 15]
 
 
+@pytest.mark.classic
 def test_a_derived_frame_keeps_its_table_alive(spark):
     def helper():
         table = sf.HashTable(np.arange(100_000), np.arange(100_000) * 2, -1)
@@ -271,6 +280,7 @@ def test_a_derived_frame_keeps_its_table_alive(spark):
     assert [row.y for row in frame.collect()] == [6, 8]
 
 
+@pytest.mark.classic
 def test_a_users_error_comes_first_and_reduce_can_be_called_again(hundred, trace):
     summing = Summing(1)
 
@@ -290,6 +300,7 @@ def test_a_users_error_comes_first_and_reduce_can_be_called_again(hundred, trace
     assert summing.reduce(mapped) == 4950
 
 
+@pytest.mark.classic
 def test_an_upstream_observation_is_warned_of(spark):
     from pyspark.sql import Observation
 

@@ -24,6 +24,7 @@ def fill(total, frame):
     return mapped
 
 
+@pytest.mark.slow
 def test_state_outlives_the_users_cached_blocks(own_spark):
     spark = own_spark(settings=DYNAMIC)
     total = sf.Variable(0, merge="sum", scope="executor")
@@ -37,6 +38,7 @@ def test_state_outlives_the_users_cached_blocks(own_spark):
     assert sf.reduce(total, mapped) == 4950
 
 
+@pytest.mark.slow
 def test_state_on_executors_of_two_resource_profiles(own_spark):
     spark = own_spark(settings=DYNAMIC)
     sc, total = spark.sparkContext, sf.Variable(0, merge="sum", scope="executor")

@@ -21,6 +21,7 @@ def example(monkeypatch):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_routes_equal_spark_sql(spark, example, tmp_path):
     with zipfile.ZipFile(example.data_file("flights.csv.zip")) as archive:
         path = archive.extract("flights.csv", tmp_path)

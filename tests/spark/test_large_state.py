@@ -50,6 +50,7 @@ def fill_and_read(spark, trace, keys, scope="partition"):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_large_table_is_reduced_once_within_its_memory(spark, trace):
     assert fill_and_read(spark, trace, 1_000_000) <= 2.5
 
@@ -93,6 +94,7 @@ def test_a_table_comes_from_spark_connect_in_several_queries(connect, trace, mon
     fill_and_read(connect, trace, 150_000)
 
 
+@pytest.mark.classic
 def test_a_snapshot_in_parts_is_mapped_as_one_file(spark, monkeypatch):
     monkeypatch.setattr(shipper, "_PART_BYTES", 100_001)
     table = sf.HashTable(np.arange(20_000), np.arange(20_000) * 2, -1)

@@ -14,6 +14,7 @@ from tests.spark.test_counted_once import Summing
 
 
 @pytest.mark.parametrize("own_handler", [False, True], ids=["pyspark's handler", "a notebook's"])
+@pytest.mark.classic
 def test_ctrl_c_cancels_reduce_and_changes_nothing(spark, trace, own_handler):
     def before(id):
         if trace.first():
@@ -58,6 +59,7 @@ def test_threads_run_phases_and_reduces_at_once(engine):
     assert total.value == live.value == 4 * 4950 + 45
 
 
+@pytest.mark.classic
 def test_jobs_have_names_and_keep_the_users_group(spark):
     sc = spark.sparkContext
     sc.setJobGroup("mine", "my description")

@@ -5,6 +5,7 @@ from pyspark.errors import AnalysisException
 
 import sparkflow as sf
 
+pytestmark = pytest.mark.classic
 REFUSED = "UNSUPPORTED_OVERWRITE|Cannot overwrite|also being read from"
 
 

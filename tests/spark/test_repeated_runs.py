@@ -14,6 +14,7 @@ import sparkflow as sf
 from sparkflow.backends.spark.row_hash import row_hash
 from tests.clusters import local_dir
 
+pytestmark = pytest.mark.classic
 VERSION = tuple(map(int, pyspark.__version__.split(".")[:2]))
 
 

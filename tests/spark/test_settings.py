@@ -63,6 +63,7 @@ def test_a_large_state_comes_in_shards_as_one_copy(unusual, trace):
 
 @pytest.mark.own_spark("unusual")
 @pytest.mark.once
+@pytest.mark.slow
 def test_limits_name_their_settings(unusual):
     large = sf.Variable(np.zeros(3_000_000))
     with pytest.raises(ValueError, match="spark.sparkflow.maxSnapshotSize"):

@@ -70,6 +70,7 @@ def test_cache_blocks_gives_the_same_rows(engine):
     assert [sf.reduce_rows(max, cached) for _ in range(2)] == [1, 1]
 
 
+@pytest.mark.classic
 def test_reduce_gives_a_task_several_partitions_of_a_large_state(spark, trace):
     from pyspark import TaskContext
 
@@ -115,6 +116,7 @@ def test_kmeans_of_a_parquet_file(spark, monkeypatch, capsys, tmp_path):
         kmeans.main([path, "--column", "id"])
 
 
+@pytest.mark.classic
 def test_untaken_columns_stay_on_the_jvm(spark):
     from pyspark.sql import functions as F
 
@@ -161,6 +163,7 @@ def test_single_row_shortcuts_check_as_the_methods_do(spark):
     assert (words.to_dict(), sums.to_dict()) == ({"a": 3, "é": 3}, {0: 17_500, 1: 17_500})
 
 
+@pytest.mark.classic
 def test_a_worker_does_not_read_the_shipped_zip_again(spark):
     def keeps_listing():
         archive = tuning.__spec__.loader.archive

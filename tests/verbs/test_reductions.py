@@ -190,6 +190,7 @@ def test_aggregate_holds_bounded_memory(monkeypatch, keys):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_aggregate_equals_spark_sql_on_the_flights(spark, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     from flight_delays import data_file

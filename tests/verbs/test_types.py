@@ -108,6 +108,7 @@ def test_identity_in_process(by_rows, data):
 @both
 @settings(max_examples=4, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(data=st.data())
+@pytest.mark.classic
 def test_identity_on_spark(spark, by_rows, data):
     ddl, rows = data.draw(tables(regular=not by_rows, width=12))
     check_identity(SparkEngine(spark), ddl, rows, by_rows)
@@ -227,6 +228,7 @@ def test_untaken_columns_come_through_with_their_metadata(spark):
     assert sf.reduce(total, out) == 29
 
 
+@pytest.mark.classic
 def test_our_ddl_parser_agrees_with_spark(spark):
     ddl = """a LONG, `b``.` Decimal(12, 3) NOT NULL, d interval hour to second, f interval month,
         c struct<x: array<real>, y map<string, dec> not null>, e timestamp_ntz COMMENT 'hi'"""
