@@ -14,10 +14,11 @@ hypothesis.settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=40,
+    max_examples=20,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("quick")
+hypothesis.settings.register_profile("thorough", max_examples=40)  # CI has time for these
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -7,6 +7,7 @@ import sys
 import traceback
 
 import numpy as np
+import pandas  # noqa: F401  # or pyarrow would import it in each child
 import pyarrow as pa
 
 import sparkflow as sf
