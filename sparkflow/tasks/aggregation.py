@@ -21,12 +21,10 @@ from sparkflow.columns import infer
 from sparkflow.columns.batches import batch_of, in_blocks, joined
 from sparkflow.columns.encode import block_to_arrow, fitted, rows_to_arrow
 from sparkflow.columns.results import BATCH_BYTES, size_of
-from sparkflow.combiners.base import Combiner
 from sparkflow.errors import BadValueError
 from sparkflow.functions.binding import Bound, Call, Mode
 from sparkflow.functions.inputs import Input, Inputs
 from sparkflow.functions.site import Records, TaskSite
-from sparkflow.statistics.base import Statistic
 from sparkflow.storage.casting import whole
 from sparkflow.tasks.grouping import groups, normal_key, reordered
 from sparkflow.tasks.reduction import BlocksReduction, Merges, States
@@ -146,14 +144,14 @@ class Aggregation:
         else:
             for item, output in zip(self.inputs.parameters, self.carried, strict=True):
                 column, rule = whole(batch.column(item.column)), merges.of(output.name)
-                usable = self._usable(batch, item, rule)
+                usable = self._usable(batch, item, output)
                 cells += output.summarize(rule, column, usable, starts, item.shape)
         keys = [column.take(starts) for column in batch.columns[: self.keys]]
         return batch_of([*keys, *cells, pa.array(np.full(len(starts), place))])
 
-    def _usable(self, batch: pa.RecordBatch, item: Input, rule: Combiner) -> Array:
+    def _usable(self, batch: pa.RecordBatch, item: Input, output: StateColumns) -> Array:
         """Under a rule, each column leaves out its own nulls, as SQL's aggregates do."""
-        if isinstance(rule, Statistic):
+        if output.takes_nulls:
             return np.ones(batch.num_rows, bool)
         usable = Inputs((item,), "raise" if self.inputs.nulls == "raise" else "skip").usable(batch)
         return np.ones(batch.num_rows, bool) if usable is None else usable

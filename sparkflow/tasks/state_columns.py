@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +12,9 @@ import pyarrow as pa
 from sparkflow.arithmetic import NUMERIC, Array, convert
 from sparkflow.columns import decode, infer
 from sparkflow.columns.encode import block_to_arrow, spread
-from sparkflow.columns.types import is_number, is_vector, list_of
+from sparkflow.columns.types import describe, is_number, is_vector, list_of, normal, shape_of
 from sparkflow.combiners.base import Combiner, Form, State
-from sparkflow.errors import BadValueError
+from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.functions.faults import guarded
 from sparkflow.storage.casting import is_list, list_lengths
 
@@ -25,6 +26,8 @@ Step = Callable[[State, Array, Array], State]
 class StateColumns:
     """The Arrow types of one output: of its values, its state and its result."""
 
+    takes_nulls: ClassVar[bool] = False  # `summarize` deals with them, whatever `nulls=` says
+
     name: str
     values: pa.Field
     state: tuple[pa.DataType, ...]
@@ -32,7 +35,7 @@ class StateColumns:
 
     @classmethod
     def of(cls, field: pa.Field, rule: Combiner) -> StateColumns:
-        """The types for a column under a rule."""
+        """The types for an output under a rule."""
         kind = _widened(field.type, rule)
         own = _form(kind)
 
@@ -42,6 +45,25 @@ class StateColumns:
 
         state, result = tuple(map(arrow, rule.columns(*own).values())), arrow(rule.result(*own))
         return cls(field.name, pa.field(field.name, kind), state, pa.field(field.name, result))
+
+    @classmethod
+    def of_column(cls, field: pa.Field, name: str, rule: Combiner) -> StateColumns:
+        """The types for an input column under a rule. Raises if the rule cannot merge it."""
+        kind, shape = normal(field.type), shape_of(field)
+        element = kind
+        while is_list(element):
+            element = element.value_type
+        summable = is_number(element) or is_vector(kind) or pa.types.is_decimal(element)
+        takes = pa.types.is_duration(kind) if rule.adds else not pa.types.is_nested(element)
+        if not (rule.replaces or summable or takes):
+            raise BadTypeError(
+                f"column {name!r} is {describe(kind)}, which {rule.argument!r} cannot merge"
+            )
+        if shape is not None and is_list(kind) and not rule.replaces:
+            kind = element
+            for _ in shape:
+                kind = list_of(kind)
+        return cls.of(pa.field(name, kind), rule)
 
     @property
     def _what(self) -> str:

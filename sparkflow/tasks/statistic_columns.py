@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sparkflow.arithmetic import Array
 from sparkflow.columns import decode
-from sparkflow.columns.types import list_of
+from sparkflow.columns.types import list_of, normal
 from sparkflow.combiners.base import Combiner
 from sparkflow.statistics.base import Entries, Statistic
 from sparkflow.storage.casting import list_lengths, whole
@@ -20,16 +20,18 @@ from sparkflow.tasks.state_columns import StateColumns
 class StatisticColumns(StateColumns):
     """A statistic sees every row, since it skips or counts the nulls itself."""
 
+    takes_nulls = True
+
     statistic: Statistic
 
     @classmethod
-    def under(cls, field: pa.Field, rule: Statistic) -> StatisticColumns:
+    def under(cls, column: pa.Field, name: str, rule: Statistic) -> StatisticColumns:
         """The types for a column, as they come out for one null. Raises if it does not fit."""
-        what = f"the statistic for column {field.name!r}"
+        field, what = pa.field(name, normal(column.type)), f"the statistic for column {name!r}"
         values, bounds = rule.parse(pa.nulls(1, field.type), np.arange(2), what)
         entries = rule.compact(rule.entries(values, np.diff(bounds)))
         state, result = list_of(pa.struct(list(entries.rows.schema))), rule.results(entries).type
-        return cls(field.name, field, (state,), pa.field(field.name, result), rule)
+        return cls(name, field, (state,), pa.field(name, result), rule)
 
     def summarize(
         self, rule: Combiner, column: pa.Array, usable: Array, starts: Array, shape: decode.Shape

@@ -7,13 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-import pyarrow as pa
-
 from sparkflow import ownership
 from sparkflow.backends.frame import Frame, Source
 from sparkflow.cache.packing import unpack
 from sparkflow.columns.ddl import Schema, parse_schema
-from sparkflow.columns.types import describe, is_number, is_vector, list_of, normal, shape_of
+from sparkflow.columns.types import shape_of
 from sparkflow.combiners.base import Combiner
 from sparkflow.combiners.rules import BLOCK_RULES, COLUMN_RULES, parse
 from sparkflow.combiners.tracing import Merge
@@ -23,8 +21,6 @@ from sparkflow.functions.faults import name_of
 from sparkflow.functions.inputs import Input, Inputs
 from sparkflow.ownership import frame_of
 from sparkflow.resources.statistics import StatisticHandle
-from sparkflow.statistics.base import Statistic
-from sparkflow.storage.casting import is_list
 from sparkflow.tasks.aggregation import Aggregation
 from sparkflow.tasks.reduction import (
     BlocksReduction,
@@ -140,9 +136,12 @@ def aggregate(
         bound, _ = ownership.bind(frame.cluster, (None, merges), "a merge rule")
         inputs = replace(inputs, nulls=parameters.check_nulls(nulls))
         task = Aggregation(bound, inputs, len(keys), None)
-        found = [
-            _ruled_field(frame.field(columns[i.column]), n, merges.of(n))
-            for n, i in zip(fn, inputs.parameters, strict=True)
+        fields = (frame.field(columns[item.column]) for item in inputs.parameters)
+        carried = [
+            StatisticColumns.under(field, name, given._layout.rule)
+            if isinstance(given, StatisticHandle)
+            else StateColumns.of_column(field, name, merges.of(name))
+            for (name, given), field in zip(fn.items(), fields, strict=True)
         ]
     else:
         if merge is None:
@@ -154,9 +153,9 @@ def aggregate(
         bound, _ = ownership.bind(frame.cluster, (fn, merges), merges.what)
         task = Aggregation(bound, inputs, len(keys), BlocksReduction(inputs))
         found = declared or infer_outputs(frame, columns, task.sample, annotated(fn), merges.what)
-    carried = [_carried(field, merges.of(field.name)) for field in found]
-    if declared and sorted(f.name for f in declared) != sorted(f.name for f in found):
-        raise BadValueError(f"schema has to name the outputs {[f.name for f in found]}")
+        carried = [StateColumns.of(field, merges.of(field.name)) for field in found]
+    if declared and sorted(f.name for f in declared) != sorted(f.name for f in carried):
+        raise BadValueError(f"schema has to name the outputs {[f.name for f in carried]}")
     outputs = [next((d for d in declared or () if d.name == f.name), f.result) for f in carried]
     if clash := [f.name for f in outputs if set(frame.matches(f.name)) & set(keys)]:
         raise BadValueError(f"the output {clash[0]!r} has the name of a key; give it another")
@@ -218,33 +217,6 @@ def _merges(merge: Rules, what: str, rules: tuple[Combiner, ...] = BLOCK_RULES) 
     if isinstance(merge, Mapping):
         return Merges(what, {name: required(rule) for name, rule in merge.items()})
     return Merges(what, required(merge))
-
-
-def _carried(field: pa.Field, rule: Combiner) -> StateColumns:
-    if isinstance(rule, Statistic):
-        return StatisticColumns.under(field, rule)
-    return StateColumns.of(field, rule)
-
-
-def _ruled_field(field: pa.Field, name: str, rule: Combiner) -> pa.Field:
-    """The output for a column under a rule, before sums are widened."""
-    kind, shape = normal(field.type), shape_of(field)
-    if isinstance(rule, Statistic):
-        return pa.field(name, kind)
-    element = kind
-    while is_list(element):
-        element = element.value_type
-    summable = is_number(element) or is_vector(kind) or pa.types.is_decimal(element)
-    takes = pa.types.is_duration(kind) if rule.adds else not pa.types.is_nested(element)
-    if not (rule.replaces or summable or takes):
-        raise BadTypeError(
-            f"column {name!r} is {describe(kind)}, which {rule.argument!r} cannot merge"
-        )
-    if shape is not None and is_list(kind) and not rule.replaces:
-        kind = element
-        for _ in shape:
-            kind = list_of(kind)
-    return pa.field(name, kind)
 
 
 def _reduce(
