@@ -18,10 +18,10 @@ from sparkflow.backends.local.frame import LocalFrame
 from sparkflow.columns import frames
 from sparkflow.commit.cluster import Cluster
 from sparkflow.copies.driver import DriverCopy
-from sparkflow.copies.sharing import require_same
 from sparkflow.errors import BadTypeError, BadValueError, NotInitializedError
 from sparkflow.functions.binding import Bound
 from sparkflow.scopes.deploy import deploy
+from sparkflow.sharing import require_same
 
 entered: contextvars.ContextVar[tuple[Owner, ...]] = contextvars.ContextVar("sessions", default=())
 

@@ -260,9 +260,8 @@ class ScatterBuffer(Buffer):
         target.scatter_add(items[::2], items[1::2])
 
 
-_FITS: dict[
-    type, Check
-] = {  # whether Arrow takes a value, whatever others of its class are with it
+# Whether Arrow takes a value, whatever others of its class are with it.
+_FITS: dict[type, Check] = {
     int: _part_check(np.dtype(np.int64)),
     str: _text_check(str),
     Decimal: lambda x: x.is_finite() and x.adjusted() < 38 and x.as_tuple().exponent >= -38,

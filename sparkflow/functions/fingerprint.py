@@ -36,6 +36,26 @@ def fingerprint(item: Any) -> str:
     return digest.hash.hexdigest()[:24]
 
 
+def behaviour(function: Any) -> str:
+    """A fingerprint of a function or a method that leaves out what its variables are called."""
+    owner = getattr(function, "__self__", None)
+    return fingerprint((_steps(function.__code__), _carried(function), owner))
+
+
+def _steps(code: types.CodeType) -> list[object]:
+    constants = [_steps(c) if isinstance(c, types.CodeType) else c for c in code.co_consts]
+    return [code.co_code, constants, code.co_names]
+
+
+def _carried(function: Any) -> list[object]:
+    """Its defaults, its closure and the globals that it names. A compiled one may lack these."""
+    scope = getattr(function, "__globals__", {})
+    used = [scope[name] for name in sorted(set(code_names(function.__code__)) & scope.keys())]
+    cells = [_contents(cell) for cell in getattr(function, "__closure__", None) or ()]
+    defaults = tuple(getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__"))
+    return [defaults, cells, used]
+
+
 def code_names(code: types.CodeType) -> Iterator[str]:
     """The globals and attributes that some code, or code nested in it, names."""
     yield from code.co_names
@@ -105,11 +125,7 @@ class _Digest:
     def _function(self, function: types.FunctionType) -> list[Any]:
         if self._is_library(function):
             return [function.__module__, function.__qualname__]
-        names = sorted(set(code_names(function.__code__)) & function.__globals__.keys())
-        cells = [_contents(cell) for cell in function.__closure__ or ()]
-        used = [function.__globals__[name] for name in names]
-        defaults = function.__defaults__, function.__kwdefaults__
-        return [function.__code__, defaults, cells, used, vars(function)]
+        return [function.__code__, *_carried(function), vars(function)]
 
     def _class(self, kind: type) -> list[Any]:
         if self._is_library(kind) or kind.__module__ == "builtins":

@@ -114,6 +114,54 @@ def test_a_different_declaration_raises(declare, aspect):
             declare()
 
 
+class Capped:
+    def __init__(self, cap):
+        self.cap = cap
+
+    def merge(self, a, b):
+        return min(a + b, self.cap)
+
+
+def defined(source, **names):
+    """The function `merge`, from a module or a notebook of its own."""
+    exec(source, names)
+    return names["merge"]
+
+
+@pytest.mark.parametrize(
+    "capped",
+    [
+        pytest.param(lambda n: lambda a, b: min(a + b, n), id="closure"),
+        pytest.param(lambda n: lambda a, b, cap=n: min(a + b, cap), id="default"),
+        pytest.param(lambda n: lambda a, b, *, cap=n: min(a + b, cap), id="keyword"),
+        pytest.param(lambda n: Capped(n).merge, id="method"),
+        pytest.param(lambda n: defined("merge = lambda a, b: min(a + b, N)", N=n), id="global"),
+        pytest.param(
+            lambda n: defined(f"merge = lambda a, b: (lambda x: min(x, {n}))(a + b)"), id="nested"
+        ),
+    ],
+)
+def test_a_merge_function_with_other_values_is_another_rule(capped):
+    def declare(cap):
+        return sf.MutableHashTable(int, int, 0, shared_name="t", merge=capped(cap))
+
+    with sf.Session(local=True):
+        declare(10).accumulate([1, 1], 8)
+        assert declare(10).to_dict() == {1: 10}
+        with pytest.raises(ValueError, match="exists with merge rule"):
+            declare(20)
+
+
+def test_a_merge_function_may_be_defined_again_with_other_names():
+    notebook = {}
+    with sf.Session(local=True):
+        for a, b in ("ab", "xy"):
+            exec(f"def gcd({a}, {b}): return gcd({b}, {a} % {b}) if {b} else {a}", notebook)
+            table = sf.MutableHashTable(int, int, 0, shared_name="t", merge=notebook["gcd"])
+            table.accumulate(1, 12 if a == "a" else 18)
+        assert table.to_dict() == {1: 6}
+
+
 def test_drop_frees_a_resource_for_every_handle(local):
     with sf.Session(local=True) as session:
         table = sf.MutableHashTable(int, int, 0, shared_name="t")

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from sparkflow.combiners.base import Combiner
 from sparkflow.copies.driver import DriverCopy
 from sparkflow.errors import BadValueError
+from sparkflow.functions.fingerprint import behaviour
 from sparkflow.storage.keys import Keys
 from sparkflow.values.protocols import Aspect
 from sparkflow.values.static import differing
@@ -31,19 +30,11 @@ def _shown(item: Aspect | None) -> str:
     return repr(item.argument) if isinstance(item, Combiner) else str(item)
 
 
-def _comparable(item: Any) -> Any:
-    """A function that a notebook defined again is the same rule if its code is."""
-    function = item.argument if isinstance(item, Combiner) else None
-    code = getattr(function, "__code__", None)
-    if code is None:
-        return item
-    cells = [repr(cell.cell_contents) for cell in getattr(function, "__closure__", None) or ()]
-    return (
-        code.co_code,
-        code.co_names,
-        [c for c in code.co_consts if not hasattr(c, "co_code")],
-        cells,
-    )
+def _comparable(item: Aspect | None) -> Aspect | None:
+    """A function that a notebook defined again is the same rule if it does the same."""
+    if isinstance(item, Combiner) and hasattr(item.argument, "__code__"):
+        return behaviour(item.argument)
+    return item
 
 
 def _same_contents(a: TableValue, b: TableValue) -> bool:
