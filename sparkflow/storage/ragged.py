@@ -145,7 +145,7 @@ def _to_arrow(values: Array) -> pa.Array:
         return pa.array(np.asarray(values), mask=mask if mask.any() else None)
     count, width, *rest = values.shape
     items = _to_arrow(np.asarray(values).reshape(count * width, *rest))
-    nulls = mask.any(axis=tuple(range(1, mask.ndim)))
+    nulls = np.asarray(mask.any(axis=tuple(range(1, mask.ndim))))
     return _lists(items.filter(np.repeat(~nulls, width)), width * ~nulls, nulls)
 
 

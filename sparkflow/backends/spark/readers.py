@@ -159,13 +159,13 @@ def checksum(columns: Sequence[pa.Array], start: int = 0) -> int:
         if pa.types.is_struct(kind):
             start = checksum(list(column.flatten()), start)
         elif pa.types.is_list(kind):
-            start = checksum([column.flatten()], zlib.crc32(list_lengths(column), start))
+            start = checksum([column.flatten()], zlib.crc32(list_lengths(column).data, start))
         elif kind == pa.bool_():
             start = zlib.crc32(column.to_numpy(zero_copy_only=False), start)
         elif kind in (pa.string(), pa.binary()):
             _, offsets, data = column.buffers()
             ends = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
-            start = zlib.crc32(data[ends[0] : ends[-1]], zlib.crc32(np.diff(ends), start))
+            start = zlib.crc32(data[ends[0] : ends[-1]], zlib.crc32(np.diff(ends).data, start))
         else:
             size = kind.byte_width
             data = column.buffers()[1].slice(size * column.offset, size * len(column))

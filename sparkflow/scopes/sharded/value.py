@@ -52,7 +52,7 @@ def _own_cache(pid: int) -> Folder:
         return Folder.of_worker("cached", CacheSettings())
     path = os.path.join(tempfile.gettempdir(), f"sparkflow-{uuid.uuid4().hex}")
     cache = Folder(path, "driver", CacheSettings())
-    weakref.finalize(cache, lambda: os.getpid() == pid and shutil.rmtree(path, ignore_errors=True))
+    weakref.finalize(cache, lambda: shutil.rmtree(path, True) if os.getpid() == pid else None)
     return cache
 
 
