@@ -241,8 +241,9 @@ class Standalone:
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             stack.callback(self.__exit__)
-            self._start("master", "master.Master", "--host", "127.0.0.1", "--port", str(self._port))
-            wait_until(lambda: is_listening(self._port), "the master")
+            log = self._start("master", "master.Master", "-h", "127.0.0.1", "-p", str(self._port))
+            # Its port opens sooner, and an application that comes too early retries after 20 s.
+            wait_until(lambda: "New state: ALIVE" in log.read_text(), "the master")
             for host in self.HOSTS:
                 work = str(self._folder / host)
                 self._start(
