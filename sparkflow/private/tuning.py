@@ -22,11 +22,10 @@ def tune() -> None:
     # Not `gc.get_freeze_count()`, which walks every frozen object.
     if len(sys.modules) > _frozen_modules + _NEW_MODULES:
         # The worker collects garbage after each task, which walks every imported library.
-        if _frozen_modules:
-            gc.unfreeze()
-        else:
-            _send_at_once()
+        gc.unfreeze()
         gc.collect()
+        if not _frozen_modules:
+            _send_at_once()
         gc.freeze()
         _frozen_modules = len(sys.modules)
     # Each task has every zip on the path read again, once for each package imported from it.

@@ -3,6 +3,8 @@
 import gc
 import importlib
 import os
+import subprocess
+import sys
 import zipimport
 from pathlib import Path
 
@@ -173,3 +175,16 @@ def test_a_worker_does_not_read_the_shipped_zip_again(spark):
         return zipimport._zip_directory_cache.get(archive) is listing
 
     assert sf.map_rows(keeps_listing, spark.range(1), schema="kept boolean").first().kept
+
+
+def test_a_socket_is_tuned_although_other_code_froze_it():
+    worker = """
+import gc, socket
+from sparkflow.private import tuning
+jvm = socket.create_server(("127.0.0.1", 0))
+connection = socket.create_connection(jvm.getsockname())
+gc.freeze()
+tuning.tune()
+print(bool(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", worker], text=True) == "True\n"
