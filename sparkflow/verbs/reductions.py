@@ -14,15 +14,15 @@ from sparkflow.engines.frame import Frame, Source
 from sparkflow.engines.ownership import frame_of
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.cache.packing import unpack
-from sparkflow.resources.statistics.columns import StatisticColumns
-from sparkflow.resources.statistics.handles import StatisticHandle
 from sparkflow.state.combiners.base import Combiner
-from sparkflow.state.combiners.rules import BLOCK_RULES, COLUMN_RULES, parse
+from sparkflow.state.combiners.columns import StateColumns
+from sparkflow.state.combiners.rules import BLOCK_RULES, COLUMN_RULES, RuleSource, parse
 from sparkflow.state.combiners.tracing import Merge
 from sparkflow.tasks.functions.binding import Call
 from sparkflow.tasks.functions.faults import name_of
 from sparkflow.tasks.functions.inputs import Input, Inputs
 from sparkflow.tasks.reductions.aggregation import Aggregation
+from sparkflow.tasks.reductions.columns import ColumnsReduction
 from sparkflow.tasks.reductions.reduction import (
     BlocksReduction,
     Merges,
@@ -30,7 +30,6 @@ from sparkflow.tasks.reductions.reduction import (
     ReductionTask,
     RowsReduction,
 )
-from sparkflow.tasks.reductions.state_columns import StateColumns
 from sparkflow.verbs import parameters
 from sparkflow.verbs.map import AnyFrame
 from sparkflow.verbs.origins import origin_of
@@ -38,6 +37,7 @@ from sparkflow.verbs.outputs import annotated, infer_outputs
 
 Rule: TypeAlias = str | Merge | Combiner
 Rules: TypeAlias = Rule | Mapping[str, Rule]  # one for all outputs, or one for each
+ColumnRules: TypeAlias = Mapping[str, Rule | RuleSource]
 _S = TypeVar("_S")
 _R = TypeVar("_R")
 
@@ -64,14 +64,16 @@ def reduce_rows(fn: Merge | Mapping[str, Merge], df: Source, column: str | None 
         raise BadTypeError(f"reduce_rows needs a function of (a, b), not {fn!r}")
     inputs, columns = _column_inputs(frame, list(functions), "reduce_rows", [])
     what = name_of(next(iter(functions.values())))
-    results = _reduce(frame, list(functions.values()), RowsReduction(inputs), columns, what)
+    results = _reduce(
+        frame, list(functions.values()), RowsReduction(inputs), columns, what, ordered=True
+    )
     return dict(zip(fn, results, strict=True)) if isinstance(fn, Mapping) else results[0]
 
 
 def reduce_blocks(
-    fn: Callable[..., object],
+    fn: Callable[..., object] | ColumnRules,
     df: Source,
-    merge: Rules,
+    merge: Rules | None = None,
     *,
     feed_dict: Mapping[str, str] | None = None,
     nulls: str = "raise",
@@ -83,15 +85,35 @@ def reduce_blocks(
     `"again"` calls `fn` on its own stacked outputs. Without rows, the outputs that `merge` names
     are None.
 
+    `fn` may instead be `{column: rule}`, as in `aggregate`, which needs no `merge`. A column with
+    no values gives None. A rule may also be a statistic, which always skips nulls. It gives its
+    `.value` for the frame's rows alone, even if there are none, and does not change.
+
     >>> frame = pa.table({"x": [1, 2, 6]})
     >>> result = sf.reduce_blocks(lambda x: {"mean": x.mean()}, frame, "mean")
     >>> float(result["mean"])
     3.0
+    >>> sf.reduce_blocks({"x": sf.Distinct()}, frame)
+    {'x': 3}
     """
     frame = _batch_frame(df, "reduce_blocks")
-    merges = _merges(merge, name_of(fn))
+    if isinstance(fn, Mapping):
+        merges = _column_merges(fn, merge, feed_dict, "reduce_blocks")
+        inputs, columns = _column_inputs(frame, list(fn), "reduce_blocks", [], nulls)
+        reduction = ColumnsReduction(inputs, _column_types(frame, list(fn), merges))
+        return _reduce(
+            frame, (None, merges), reduction, columns, merges.what, ordered=merges.needs_order()
+        )
+    merges = _output_merges(merge, name_of(fn))
     inputs, columns = parameters.bind(fn, frame, feed_dict, nulls)
-    results = _reduce(frame, (fn, merges), BlocksReduction(inputs), columns, merges.what)
+    results = _reduce(
+        frame,
+        (fn, merges),
+        BlocksReduction(inputs),
+        columns,
+        merges.what,
+        ordered=merges.needs_order(),
+    )
     named = merge if isinstance(merge, Mapping) else {}
     if results and (unused := [name for name in named if name not in results]):
         raise BadValueError(f"merge names {unused}, but {merges.what} returned {list(results)}")
@@ -99,7 +121,7 @@ def reduce_blocks(
 
 
 def aggregate(
-    fn: Callable[..., object] | Mapping[str, Rule | StatisticHandle[Any]],
+    fn: Callable[..., object] | ColumnRules,
     df: AnyFrame,
     by: str | Sequence[str],
     merge: Rules | None = None,
@@ -126,34 +148,22 @@ def aggregate(
     keys = parameters.keys(frame, by, "for one result over all rows, use reduce_blocks")
     declared = None if schema is None else parse_schema(schema)
     if isinstance(fn, Mapping):
-        if merge is not None or feed_dict is not None or not fn:
-            raise BadValueError(
-                "{column: rule} names at least one column, and takes no merge or feed_dict"
-            )
-        rules = {n: r._layout.rule if isinstance(r, StatisticHandle) else r for n, r in fn.items()}
-        merges = _merges(rules, "aggregate", COLUMN_RULES)
-        inputs, columns = _column_inputs(frame, list(fn), "aggregate", keys)
+        merges = _column_merges(fn, merge, feed_dict, "aggregate")
+        inputs, columns = _column_inputs(frame, list(fn), "aggregate", keys, nulls)
         bound, _ = ownership.bind(frame.cluster, (None, merges), "a merge rule")
-        inputs = replace(inputs, nulls=parameters.check_nulls(nulls))
         task = Aggregation(bound, inputs, len(keys), None)
-        fields = (frame.field(columns[item.column]) for item in inputs.parameters)
-        carried = [
-            StatisticColumns.under(field, name, given._layout.rule)
-            if isinstance(given, StatisticHandle)
-            else StateColumns.of_column(field, name, merges.of(name))
-            for (name, given), field in zip(fn.items(), fields, strict=True)
-        ]
+        carried = _column_types(frame, list(fn), merges)
     else:
         if merge is None:
             raise BadTypeError(
                 "aggregate needs merge=, since a key's rows may come in several blocks"
             )
-        merges = _merges(merge, name_of(fn))
+        merges = _output_merges(merge, name_of(fn))
         inputs, columns = parameters.bind(fn, frame, feed_dict, nulls, keys)
         bound, _ = ownership.bind(frame.cluster, (fn, merges), merges.what)
         task = Aggregation(bound, inputs, len(keys), BlocksReduction(inputs))
         found = declared or infer_outputs(frame, columns, task.sample, annotated(fn), merges.what)
-        carried = [StateColumns.of(field, merges.of(field.name)) for field in found]
+        carried = tuple(merges.of(field.name).output_types(field) for field in found)
     if declared and sorted(f.name for f in declared) != sorted(f.name for f in carried):
         raise BadValueError(f"schema has to name the outputs {[f.name for f in carried]}")
     outputs = [next((d for d in declared or () if d.name == f.name), f.result) for f in carried]
@@ -161,7 +171,7 @@ def aggregate(
         raise BadValueError(f"the output {clash[0]!r} has the name of a key; give it another")
     if not outputs:
         raise BadValueError(f"{merges.what} returned no outputs to aggregate")
-    result = frame.aggregate(replace(task, carried=tuple(carried), outputs=tuple(outputs)), columns)
+    result = frame.aggregate(replace(task, carried=carried, outputs=tuple(outputs)), columns)
     if (origin := origin_of(frame.source)) and origin.phase:
         frame.track(result, origin.phase)  # its workers may run that map, out of the plan's sight
     return result  # type: ignore[return-value]
@@ -191,7 +201,7 @@ def _batch_frame(source: Source, verb: str) -> Frame:
 
 
 def _column_inputs(
-    frame: Frame, names: list[str], asker: str, first: list[int]
+    frame: Frame, names: list[str], asker: str, first: list[int], nulls: str = "raise"
 ) -> tuple[Inputs, list[int]]:
     positions = [frame.find(name, asker) for name in names]
     columns = list(dict.fromkeys(first + positions))
@@ -199,30 +209,53 @@ def _column_inputs(
         Input(None, columns.index(n), frame.names[n], "numpy", shape_of(frame.field(n)))
         for n in positions
     ]
-    return Inputs(tuple(inputs)), columns
+    return Inputs(tuple(inputs), parameters.check_nulls(nulls)), columns
 
 
-def _merges(merge: Rules, what: str, rules: tuple[Combiner, ...] = BLOCK_RULES) -> Merges:
-    def required(rule: Rule | None) -> Combiner:
-        if rule is None:
-            names = tuple(known.argument for known in rules)
-            raise BadTypeError(f"merge is None; expected one of {names}, or a function of (a, b)")
-        if isinstance(rule, StatisticHandle):
-            raise BadTypeError(
-                f"{rule._layout.what} cannot merge a function's outputs; use it as a column's rule "
-                "in sf.aggregate({column: statistic}, ...), or accumulate into it in a map"
-            )
-        return parse(rule, rules)
+def _column_types(frame: Frame, names: list[str], merges: Merges) -> tuple[StateColumns, ...]:
+    return tuple(
+        merges.of(name).column_types(frame.field(frame.find(name, merges.what)), name)
+        for name in names
+    )
+
+
+def _rule(given: Rule | RuleSource | None, known: tuple[Combiner, ...]) -> Combiner:
+    if given is None:
+        names = tuple(rule.argument for rule in known)
+        raise BadTypeError(f"merge is None; expected one of {names}, or a function of (a, b)")
+    return given._as_rule() if isinstance(given, RuleSource) else parse(given, known)
+
+
+def _column_merges(
+    rules: ColumnRules, merge: Rules | None, feed_dict: Mapping[str, str] | None, verb: str
+) -> Merges:
+    if merge is not None or feed_dict is not None or not rules:
+        raise BadValueError(
+            "{column: rule} names at least one column, and takes no merge or feed_dict"
+        )
+    return Merges(verb, {name: _rule(given, COLUMN_RULES) for name, given in rules.items()})
+
+
+def _output_merges(merge: Rules | None, what: str) -> Merges:
+    def checked(given: Rule | None) -> Combiner:
+        rule = _rule(given, BLOCK_RULES)
+        rule.check_outputs(what)
+        return rule
 
     if isinstance(merge, Mapping):
-        return Merges(what, {name: required(rule) for name, rule in merge.items()})
-    return Merges(what, required(merge))
+        return Merges(what, {name: checked(given) for name, given in merge.items()})
+    return Merges(what, checked(merge))
 
 
 def _reduce(
-    frame: Frame, function: Any, reduction: Reduction[_S, _R], columns: list[int], what: str
+    frame: Frame,
+    function: Any,
+    reduction: Reduction[_S, _R],
+    columns: list[int],
+    what: str,
+    *,
+    ordered: bool,
 ) -> _R:
-    ordered = isinstance(reduction, RowsReduction) or function[1].has_last
     task = ReductionTask(ownership.bind(frame.cluster, function, what)[0], reduction, ordered)
     states = sorted(
         map(unpack, frame.reduce(task, columns, f"reduce with {what}")), key=lambda s: s[0]

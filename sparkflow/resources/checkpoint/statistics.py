@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 
@@ -13,23 +11,13 @@ from sparkflow.files.datasets import Dataset, Form, Saved, to_arrow
 from sparkflow.files.manifest import Fields, get
 from sparkflow.resources.checkpoint.folders import Capture
 from sparkflow.resources.handle import Handle
-from sparkflow.resources.statistics.base import Entries
-from sparkflow.resources.statistics.handles import Distinct, Moments, Quantiles, TopK
+from sparkflow.resources.statistics.base import Entries, Statistic
+from sparkflow.resources.statistics.handles import STATISTICS
 from sparkflow.resources.statistics.value import StatisticLayout, StatisticValue
 from sparkflow.state.copies.access import Spec
 from sparkflow.state.copies.driver import DriverCopy
 
-# Part of the format, so all of it is spelled out here. None is the type of the values.
-_COLUMNS: dict[str, dict[str, str | None]] = {
-    "Moments": {
-        **dict.fromkeys(["min", "max"]),
-        **dict.fromkeys(["count", "nulls"], "int64"),
-        **dict.fromkeys(["origin", "rest", "squares"], "float64"),
-    },
-    "Quantiles": {"value": None, "level": "int8"},
-    "Distinct": {"hash": "int64"},
-    "TopK": {"key": None, "count": "int64", "credit": "int64", "error": "int64"},
-}
+# The types that a statistic's `saved_columns` and `saved_types` may name.
 _TYPES: dict[str, tuple[pa.DataType, Part]] = {  # in memory, and in a file
     "int8": (pa.int8(), np.dtype(np.int8)),
     "int64": (pa.int64(), np.dtype(np.int64)),
@@ -39,15 +27,7 @@ _TYPES: dict[str, tuple[pa.DataType, Part]] = {  # in memory, and in a file
     "str": (pa.string(), str),
     "bytes": (pa.binary(), bytes),
 }
-_DECLARE: dict[str, Callable[[Fields], Handle]] = {
-    "Moments": lambda saved: Moments(get(saved, "shape", list)),
-    "Quantiles": lambda saved: Quantiles(
-        get(saved, "probabilities", list), get(saved, "error", float)
-    ),
-    "Distinct": lambda saved: Distinct(get(saved, "error", float)),
-    "TopK": lambda saved: TopK(get(saved, "k", int), get(saved, "capacity", int)),
-}
-KINDS = tuple(_COLUMNS)
+KINDS = STATISTICS.keys()
 
 
 def _layout(spec: Spec) -> StatisticLayout:
@@ -60,15 +40,15 @@ def form(spec: Spec) -> Fields:
     return _layout(spec).rule.settings
 
 
-def _forms(kind: str, own: str) -> dict[str, Form]:
-    return {name: (_TYPES[fixed or own][1], ()) for name, fixed in _COLUMNS[kind].items()}
+def _forms(rule: Statistic, own: str) -> dict[str, Form]:
+    return {name: (_TYPES[fixed or own][1], ()) for name, fixed in rule.saved_columns.items()}
 
 
 def capture(resource: DriverCopy) -> Capture:
     """The statistic as it is now. Hold its lock."""
     spec, rows = resource.spec, resource.read(StatisticValue.entries).rows
     own = next(name for name, (kind, _) in _TYPES.items() if kind == rows.schema.field(0).type)
-    forms = _forms(spec.kind, own)
+    forms = _forms(_layout(spec).rule, own)
     columns: list[Column] = [
         rows.column(name).cast(strings.arrow_type(part))
         if isinstance(part, type)
@@ -81,22 +61,23 @@ def capture(resource: DriverCopy) -> Capture:
 
 def declare(saved: Saved) -> Handle:
     """A statistic with the saved settings."""
-    return _DECLARE[saved.fields["kind"]](saved.fields)
+    handle = STATISTICS[saved.fields["kind"]]
+    arguments = handle._saved_arguments.items()
+    return handle(**{name: get(saved.fields, name, kind) for name, kind in arguments})
 
 
 def read(saved: Saved, spec: Spec) -> StatisticValue:
     """The saved contents, for a statistic that they fit."""
     layout, own = _layout(spec), get(saved.fields, "type", str)
-    if own not in (_TYPES.keys() - {"int8"} if spec.kind == "TopK" else ("int64", "float64")):
+    if own not in layout.rule.saved_types:
         raise ValueError(f"a {spec.kind} cannot hold {own!r}")
-    forms = _forms(spec.kind, own)
+    forms = _forms(layout.rule, own)
     if not (count := saved.rows("entries", forms)):
         return StatisticValue(layout)
-    if spec.kind == "Moments" and count != layout.rule.width:
-        raise ValueError(f"{saved.keyword!r} has {count:,} entries, which is not its shape")
+    layout.rule.check_saved(count, repr(saved.keyword))
     parts = zip(*saved.batches("entries", forms), strict=True)
     columns = {
         name: pa.concat_arrays(list(map(to_arrow, part))).cast(_TYPES[fixed or own][0])
-        for (name, fixed), part in zip(_COLUMNS[spec.kind].items(), parts, strict=True)
+        for (name, fixed), part in zip(layout.rule.saved_columns.items(), parts, strict=True)
     }
     return StatisticValue(layout, Entries.of(np.array([count]), **columns))

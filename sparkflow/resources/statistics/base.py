@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,10 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import Array
-from sparkflow.arrays.keys.casting import null_mask, whole
-from sparkflow.errors import CastError
+from sparkflow.arrays.columns.types import list_of, normal
+from sparkflow.arrays.keys.casting import list_lengths, null_mask, whole
+from sparkflow.errors import BadTypeError, CastError
 from sparkflow.resources.statistics.inputs import flattened
 from sparkflow.state.combiners.base import Combiner
+from sparkflow.state.combiners.columns import Columns, RunMerger, StateColumns, Usable
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,19 @@ class Entries:
     def of(cls, lengths: Array, **columns: Array | pa.Array) -> Entries:
         """Entries with these columns."""
         return cls(pa.record_batch(columns), lengths)
+
+    @classmethod
+    def of_lists(cls, state: Columns) -> Entries:
+        """The entries of a state in Arrow, whose one column has a list of them for each group."""
+        column = whole(state[0])
+        # Not `from_struct_array`, which in pyarrow 18 takes all the rows that a slice was cut from.
+        rows = pa.RecordBatch.from_arrays(column.flatten().flatten(), column.type.value_type.names)
+        return cls(rows, list_lengths(column).astype(np.int64))
+
+    def as_lists(self, kind: pa.DataType) -> Columns:
+        """The reverse of `of_lists`, for a column of this type."""
+        offsets = pa.array(np.append(0, np.cumsum(self.lengths)), pa.int32())
+        return [pa.ListArray.from_arrays(offsets, self.rows.to_struct_array(), kind)]
 
     def __getitem__(self, name: str) -> Array:
         column: Array = self.rows.column(name).to_numpy(zero_copy_only=False)
@@ -64,11 +80,18 @@ class Statistic(Combiner):
 
     A resource is one group, and `aggregate` has a group for each key. The first column of the
     entries has the type of the values, unless the statistic does not keep any.
+
+    A subclass defines `checked`, `entries`, `compact` and `results`, with which this class answers
+    the reductions as any combiner does. Its fields are its settings.
     """
 
     plain = False
     # The classes of the single values that a task may buffer.
     singles: ClassVar[frozenset[type]] = frozenset({int, float, bool, Decimal, type(None)})
+    # The columns of the entries in a checkpoint, each with its type, or None for that of the
+    # values. These and the types that the values may have are part of the stored format.
+    saved_columns: ClassVar[dict[str, str | None]]
+    saved_types: ClassVar[tuple[str, ...]] = ("int64", "float64")
 
     @property
     def stored(self) -> str:
@@ -77,12 +100,17 @@ class Statistic(Combiner):
     @property
     def settings(self) -> dict[str, Any]:
         """What two statistics have to agree on for their states to merge, as JSON."""
-        raise NotImplementedError
+        return dict(vars(self))
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        """The shape of one value. Without one, each element of an array is a value."""
+        return ()
 
     @property
     def width(self) -> int:
         """How many of the flat values that `parse` gives belong together."""
-        return 1
+        return math.prod(self.value_shape)
 
     def as_rows(self, column: pa.Array, *, listed: bool) -> pa.Array:
         """What `accumulate` was given, `listed` if not as Arrow, with a row for each value."""
@@ -111,7 +139,10 @@ class Statistic(Combiner):
 
     def value(self, entries: Entries) -> Any:
         """The result of one group, as its resource gives it."""
-        raise NotImplementedError
+        return self.results(entries)[0].as_py()
+
+    def check_saved(self, count: int, what: str) -> None:
+        """Raise ValueError if a group that has had values cannot have this many entries."""
 
     def empty(self) -> Entries:
         """The state of one group that has had no values."""
@@ -125,6 +156,44 @@ class Statistic(Combiner):
             groups = np.concatenate([part.groups for part in parts])
             rows = rows.take(np.argsort(groups, kind="stable"))
         return self.compact(Entries(rows, np.sum([part.lengths for part in parts], axis=0)))
+
+    def check_outputs(self, what: str) -> None:
+        raise BadTypeError(
+            f"the statistic {self.name!r} cannot merge the outputs of {what}; pass "
+            "{column: statistic} in place of the function, or accumulate into it in a map"
+        )
+
+    def column_types(self, column: pa.Field, name: str) -> StateColumns:
+        """The types as they come out for one null."""
+        field = pa.field(name, normal(column.type))
+        entries = self._of_runs(pa.nulls(1, field.type), np.arange(1), name)
+        state, result = list_of(pa.struct(list(entries.rows.schema))), self.results(entries).type
+        return StateColumns(name, field, (state,), pa.field(name, result))
+
+    def summarize_column(
+        self, types: StateColumns, column: pa.Array, starts: Array, usable: Usable
+    ) -> Columns:
+        """A statistic sees every row, since it skips or counts the nulls itself."""
+        return self._of_runs(column, starts, types.name).as_lists(types.state[0])
+
+    def _of_runs(self, column: pa.Array, starts: Array, name: str) -> Entries:
+        what = f"the statistic for column {name!r}"
+        values, bounds = self.parse(column, np.append(starts, len(column)), what)
+        return self.compact(self.entries(values, np.diff(bounds)))
+
+    def run_merger(self, types: StateColumns) -> RunMerger:
+        def merge(state: Columns, starts: Array) -> Columns:
+            parts = Entries.of_lists(state)
+            joined = Entries(parts.rows, np.add.reduceat(parts.lengths, starts))
+            return self.compact(joined).as_lists(types.state[0])
+
+        return merge
+
+    def finish_column(self, types: StateColumns, state: Columns) -> pa.Array:
+        return self.results(Entries.of_lists(state))
+
+    def finish_one(self, types: StateColumns, state: Columns | None) -> Any:
+        return self.value(self.empty() if state is None else Entries.of_lists(state))
 
 
 def present(values: pa.Array, lengths: Array) -> tuple[pa.Array, Array]:

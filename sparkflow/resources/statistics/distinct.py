@@ -12,7 +12,7 @@ import datetime
 import decimal
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -34,10 +34,7 @@ class DistinctRule(Statistic):
     error: float
     name = "distinct"
     singles = Statistic.singles | {str, bytes, datetime.date, datetime.datetime}
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"error": self.error}
+    saved_columns: ClassVar = {"hash": "int64"}
 
     @property
     def bits(self) -> int:
@@ -116,9 +113,6 @@ class DistinctRule(Statistic):
         sigma = unused + sum(unused ** (2**n) * 2 ** (n - 1) for n in range(1, 12))
         total = registers * sigma + float(np.sum(0.5**ranks))
         return int(max(round(registers**2 / (2 * math.log(2)) / total), len(least)))
-
-    def value(self, entries: Entries) -> int:
-        return int(self.results(entries)[0].as_py())
 
 
 def _text(number: decimal.Decimal) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,9 +25,23 @@ from sparkflow.state.protocols import KeysLike
 T = TypeVar("T")
 _MOST = 2**26  # elements or keys; the state has to travel in one piece
 
+STATISTICS: dict[str, type[StatisticHandle[Any]]] = {}  # by `Spec.kind`
+
 
 class StatisticHandle(Handle, Generic[T], abstract=True):
-    """What the four statistics share. Each is private to its session, and has partition scope."""
+    """What all statistics share. Each is private to its session, and has partition scope.
+
+    A class that derives directly from this one is a kind of resource, which has the class's name.
+    """
+
+    # The arguments that declare it again from a checkpoint, with their types in JSON. Each is a
+    # field of its rule.
+    _saved_arguments: ClassVar[dict[str, type]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if StatisticHandle in cls.__bases__:
+            STATISTICS.setdefault(cls.__name__, cls)  # unpickling may make the class once more
 
     def _start(self, kind: str, name: str | None, what: str, rule: Statistic) -> None:
         layout = StatisticLayout(rule, what)
@@ -40,6 +54,9 @@ class StatisticHandle(Handle, Generic[T], abstract=True):
         layout = self._access.spec.layout
         assert isinstance(layout, StatisticLayout)
         return layout
+
+    def _as_rule(self) -> Statistic:
+        return self._layout.rule
 
     def _entries(self) -> Entries:
         return self._reader().read(StatisticValue.entries)
@@ -88,6 +105,8 @@ class Moments(StatisticHandle[dict[str, Any]]):
     {'count': 3, 'nulls': 1, 'mean': 3.0, 'variance': 7.0, 'min': 1, 'max': 6}
     """
 
+    _saved_arguments: ClassVar = {"shape": list}
+
     def __init__(self, shape: int | Sequence[int] = (), *, name: str | None = None) -> None:
         what = label("Moments", name)
         sizes = shape if isinstance(shape, Sequence) else [shape]
@@ -107,6 +126,8 @@ class Quantiles(StatisticHandle[Array]):
     >>> quantiles.value.tolist(), quantiles.quantile(0.9), quantiles.rank(25)
     ([50, 100], 90, 0.25)
     """
+
+    _saved_arguments: ClassVar = {"probabilities": list, "error": float}
 
     def __init__(
         self,
@@ -144,6 +165,8 @@ class Distinct(StatisticHandle[int]):
     2
     """
 
+    _saved_arguments: ClassVar = {"error": float}
+
     def __init__(self, error: float = 0.01, *, name: str | None = None) -> None:
         what = label("Distinct", name)
         self._start("Distinct", name, what, DistinctRule(_error(error, 0.0005, what)))
@@ -159,6 +182,8 @@ class TopK(StatisticHandle[list[tuple[Any, int]]]):
     >>> top.value, top.error
     ([('b', 2), ('a', 1)], 0)
     """
+
+    _saved_arguments: ClassVar = {"k": int, "capacity": int}
 
     def __init__(self, k: int, capacity: int | None = None, *, name: str | None = None) -> None:
         what = label("TopK", name)

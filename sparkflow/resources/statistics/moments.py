@@ -6,9 +6,8 @@ the origin first, which is exact for values near it, so a large offset costs no 
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,11 @@ from sparkflow.state.combiners.ufuncs import Max, Min, Sum
 
 _LOW_BITS = 2**11 - 1  # an int64 without these is exactly a float
 _SCALE = 2.0**64  # a total that is divided by this cannot overflow
-_COLUMNS = "min", "max", "count", "nulls", "origin", "rest", "squares"
+_COLUMNS: dict[str, str | None] = {
+    **dict.fromkeys(["min", "max"]),
+    **dict.fromkeys(["count", "nulls"], "int64"),
+    **dict.fromkeys(["origin", "rest", "squares"], "float64"),
+}
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,19 @@ class MomentsRule(Statistic):
 
     shape: tuple[int, ...]
     name = "moments"
+    saved_columns: ClassVar = _COLUMNS
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"shape": list(self.shape)}
 
     @property
-    def width(self) -> int:
-        return math.prod(self.shape)
+    def value_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    def check_saved(self, count: int, what: str) -> None:
+        if count != self.width:
+            raise ValueError(f"{what} has {count:,} entries, which is not its shape")
 
     def as_rows(self, column: pa.Array, *, listed: bool) -> pa.Array:
         if not self.shape or is_vector(column.type) or depth(column) != len(self.shape):

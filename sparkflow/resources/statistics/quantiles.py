@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,7 @@ class QuantilesRule(Statistic):
     probabilities: tuple[float, ...]
     error: float
     name = "quantiles"
+    saved_columns: ClassVar = {"value": None, "level": "int8"}
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import datetime
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,8 @@ class TopKRule(Statistic):
     capacity: int
     name = "top_k"
     singles = frozenset({int, float, bool, str, bytes, datetime.date, type(None)})
+    saved_columns: ClassVar = {"key": None, "count": "int64", "credit": "int64", "error": "int64"}
+    saved_types = "int64", "float64", "bool", "date", "str", "bytes"
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -165,7 +165,7 @@ class StatisticBuffer(Buffer):
 
     def __init__(self, layout: StatisticLayout) -> None:
         super().__init__()
-        self._layout, self._shape = layout, getattr(layout.rule, "shape", ())
+        self._layout, self._shape = layout, layout.rule.value_shape
         self._kinds = frozenset() if self._shape else layout.rule.singles
 
     def _is_single(self, value: Any) -> bool:

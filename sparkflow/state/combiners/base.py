@@ -2,13 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import NUMERIC, Array, DType, convert, runs
-from sparkflow.errors import BadValueError
+from sparkflow.arrays.columns import decode
+from sparkflow.arrays.columns.types import (
+    as_fine_as,
+    describe,
+    is_number,
+    is_vector,
+    list_of,
+    normal,
+    shape_of,
+)
+from sparkflow.arrays.keys.casting import is_list
+from sparkflow.errors import BadTypeError, BadValueError
+from sparkflow.state.combiners.columns import (
+    Columns,
+    RunMerger,
+    StateColumns,
+    Usable,
+    element_of,
+    form_of,
+    type_of,
+)
 from sparkflow.state.combiners.tracing import Merge
 
 State: TypeAlias = list[Array]  # a combiner's columns, each with a row per group
@@ -23,6 +44,8 @@ class Combiner:
 
     A subclass has to define `merge`. If its state is not simply a value, it sets `plain` to False
     and defines `columns`, `lift` and `finish`. The other methods are overridden for speed.
+    The methods from `column_types` on serve the reductions, which hold states as Arrow columns.
+    They are written with the earlier ones, and a rule whose state NumPy cannot hold replaces them.
     Only `update` and `merge_at` change an argument. `what` names the subject of an error.
     """
 
@@ -37,7 +60,6 @@ class Combiner:
     replaces: ClassVar[bool] = False  # a later value replaces an earlier one, of any type
     per_replica: ClassVar[bool] = False  # a task's rows count, even if it wrote nothing
     per_writer: ClassVar[bool] = False  # a key's change is averaged over those that wrote it
-    calls_again: ClassVar[bool] = False  # the block function does the merging
 
     @property
     def argument(self) -> str | Merge | None:
@@ -85,8 +107,18 @@ class Combiner:
         """The change to apply, from all that tasks published and the sum of their rows."""
         return state
 
-    def merge_outputs(self, a: State, b: State, what: str) -> State:
-        """`merge` for two blocks' outputs, which may differ in type as `0` and `0.5` do."""
+    def needs_order(self) -> bool:
+        """Whether the states of partitions have to merge in the order of those partitions."""
+        return False
+
+    def check_outputs(self, what: str) -> None:
+        """Raise unless this rule can merge what a block function returns."""
+
+    def merge_outputs(self, a: State, b: State, what: str) -> State | None:
+        """`merge` for two blocks' outputs, which may differ in type as `0` and `0.5` do.
+
+        None leaves the merging to the block function.
+        """
         first, second = alike(a[0], b[0], what)
         return self.merge([first, *a[1:]], [second, *b[1:]], what)
 
@@ -125,6 +157,83 @@ class Combiner:
             merged = self.merge(rows_of(state, groups[old]), rows_of(totals, old), what)
             put_rows(totals, old, merged, what)
         put_rows(state, groups, totals, what)
+
+    def column_types(self, column: pa.Field, name: str) -> StateColumns:
+        """The types for merging an input column into the output `name`. Raises if it cannot."""
+        kind, shape = as_fine_as(normal(column.type), [column.type]), shape_of(column)
+        if not self.takes(kind):
+            raise BadTypeError(
+                f"column {name!r} is {describe(kind)}, which {self.argument!r} cannot merge"
+            )
+        if shape is not None and is_list(kind):
+            kind = element_of(kind)
+            for _ in shape:
+                kind = list_of(kind)
+        return replace(self.output_types(pa.field(name, kind)), shape=shape)
+
+    def takes(self, kind: pa.DataType) -> bool:
+        """Whether it can merge an input column of this type."""
+        return is_vector(kind) or not pa.types.is_nested(element_of(kind))
+
+    def working_type(self, kind: pa.DataType) -> pa.DataType:
+        """`working_dtype` for an Arrow column."""
+        if not is_number(kind):
+            return kind
+        return pa.from_numpy_dtype(self.working_dtype(form_of(kind)[0]))
+
+    def output_types(self, output: pa.Field) -> StateColumns:
+        """The types for merging one output of a block function."""
+        values = pa.field(output.name, self.working_type(output.type))
+        own = form_of(values.type)
+        state = tuple(type_of(form, values) for form in self.columns(*own).values())
+        result = pa.field(output.name, type_of(self.result(*own), values))
+        return StateColumns(output.name, values, state, result)
+
+    def summarize_column(
+        self, types: StateColumns, column: pa.Array, starts: Array, usable: Usable
+    ) -> Columns:
+        """The state of each run of an input column. It is null for a run with no usable row."""
+        if pa.types.is_decimal(column.type) and pa.types.is_floating(types.values.type):
+            column = column.cast(pa.float64(), safe=False)
+        working = form_of(types.values.type)[0]
+
+        def step(blocks: State, starts: Array, _: Array) -> State:
+            values = blocks[0]
+            if values.dtype.kind in NUMERIC and working.kind in "iu":
+                values = convert(values, working, types.what)
+            return self.summarize(values, starts, types.what)
+
+        return types.by_runs(step, [column], starts, types.state, usable(), types.shape)
+
+    def lift_column(self, types: StateColumns, outputs: pa.Array, rows: Array) -> Columns:
+        """The state of each of a block function's outputs, which stands for some rows."""
+        if self.plain:
+            return [outputs]
+        return types.by_runs(
+            lambda blocks, _, at: self.lift(blocks[0], rows[at]), [outputs], None, types.state
+        )
+
+    def run_merger(self, types: StateColumns) -> RunMerger | None:
+        """`merge_runs` for states in Arrow. None leaves the merging to the block function."""
+
+        def step(blocks: State, starts: Array, _: Array) -> State:
+            return self.merge_runs(blocks, starts, types.what)
+
+        return lambda state, starts: types.by_runs(step, state, starts, types.state)
+
+    def finish_column(self, types: StateColumns, state: Columns) -> pa.Array:
+        """The result of each row, as `aggregate` gives it."""
+        if self.plain:
+            return state[0]
+        kinds = [types.result.type]
+        return types.by_runs(lambda blocks, *_: [self.finish(blocks)], state, None, kinds)[0]
+
+    def finish_one(self, types: StateColumns, state: Columns | None) -> Any:
+        """The result of a state of one row, as `reduce_blocks` gives it. None is no input."""
+        if state is None:
+            return None
+        (result,) = decode.to_rows(self.finish_column(types, state), types.what)
+        return result.copy() if isinstance(result, np.ndarray) else result  # Arrow's is read-only
 
 
 def rows_of(state: State, rows: Array) -> State:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from sparkflow.arrays.arithmetic import NUMERIC, Array, DType, convert, decimal_room, magnitude
-from sparkflow.errors import BadValueError, CastError, RangeError
+from sparkflow.arrays.columns.encode import classes_of
+from sparkflow.errors import BadTypeError, BadValueError, CastError, RangeError
 from sparkflow.state.combiners.tracing import Merge, traced
 
 _SMALL = 2**26  # a product of two such integers is exact as a float
@@ -22,7 +24,7 @@ def merge_rows(function: Merge, a: Array, b: Array, what: str) -> Array:
     if result is None:
         batched = a.ndim == 1 and len(a) > 1 and a.dtype.kind in NUMERIC
         call = _whole_or_each if batched else _each_pair
-        result = unwrapped(lambda pair: call(function, *pair), (a, b), what)
+        result = _unwrapped(lambda pair: call(function, *pair), (a, b), what)
     if result.shape != a.shape:
         raise BadValueError(f"{what} has shape {result.shape[1:]}; expected {a.shape[1:]}")
     return _as_type(result, a.dtype, what)
@@ -33,11 +35,69 @@ def merge_pair(function: Merge, a: Array, b: Array, what: str) -> Array:
     what = f"the result of the merge function for {what}"
     result = traced(function, a, b)
     if result is None:
-        result = unwrapped(lambda pair: _each_pair(function, *pair), (a, b), what)
-    return narrowed(result, a.dtype, what)
+        result = _unwrapped(lambda pair: _each_pair(function, *pair), (a, b), what)
+    return _narrowed(result, a.dtype, what)
 
 
-def narrowed(result: Array, dtype: DType, what: str) -> Array:
+def fold(function: Merge, values: Iterable[Any], caller: str) -> Any:
+    """`function` over Python's values in order, without the nulls. None if there are no others.
+
+    Python's integers cannot wrap, but NumPy's can: in arrays, or if the function makes them.
+    """
+    what, rest = f"the result of {caller}", iter(values)
+
+    def in_turn(values: Iterable[Any]) -> Any:
+        return _in_turn(function, values, caller)
+
+    first = next((value for value in rest if value is not None), None)
+    if isinstance(first, int | np.integer):
+        numbers = [first, *rest]
+        if not isinstance(total := in_turn(numbers), np.integer):
+            return total
+        block = np.array([number for number in numbers if number is not None])
+        total = _unwrapped(lambda one: in_turn(one[0].tolist()), [block], what)
+        return _narrowed(np.asarray(total), block.dtype, what)[()]
+    if not (isinstance(first, np.ndarray) and first.dtype.kind in "iu"):
+        return in_turn(itertools.chain([first], rest))
+    arrays: list[Any] = [first, *[value for value in rest if value is not None]]
+    classes = classes_of(arrays)
+    if not all(issubclass(kind, np.ndarray) for kind in classes):
+        return in_turn(arrays)
+    total = _by_halves(function, arrays, what) if classes == {np.ndarray} else None
+    if total is None:
+        total = _unwrapped(in_turn, arrays, what)
+    return _narrowed(total, first.dtype, what) if isinstance(total, np.ndarray) else total
+
+
+def _in_turn(function: Merge, values: Iterable[Any], caller: str) -> Any:
+    total = None
+    for value in values:
+        if value is not None and total is None:
+            total = value.copy() if isinstance(value, np.ndarray) else value  # for `a += b`
+        elif value is not None:
+            total = function(total, value)
+            if total is None:
+                raise BadTypeError(f"{caller} returned None; return the result")
+    return total
+
+
+def _by_halves(function: Merge, arrays: list[Array], what: str) -> Array | None:
+    """Merge neighbours a batch at a time. None unless the function is provably elementwise."""
+    try:
+        rows = np.array(arrays)
+    except ValueError:  # they differ in shape
+        return None
+    while len(rows) > 1:
+        merged = traced(function, rows[:-1:2], rows[1::2])
+        if merged is None:
+            return None
+        merged = _narrowed(merged, rows.dtype, what)
+        rows = np.concatenate([merged, rows[-1:]]) if len(rows) % 2 else merged
+    total: Array = rows[0]
+    return total
+
+
+def _narrowed(result: Array, dtype: DType, what: str) -> Array:
     """Python's integers that came from NumPy's of this type, as 64-bit ones again."""
     if result.dtype.kind != "O" or dtype.kind not in "iu" or not _are_integers(result):
         return result
@@ -93,7 +153,7 @@ def _each_pair(function: Merge, a: Array, b: Array) -> Array:
     return np.stack([result.astype(object) for result in results] if mixed else results)
 
 
-def unwrapped(run: Callable[[Sequence[Array]], Any], arrays: Sequence[Array], what: str) -> Any:
+def _unwrapped(run: Callable[[Sequence[Array]], Any], arrays: Sequence[Array], what: str) -> Any:
     """`run(arrays)`, or its true value in Python's integers if NumPy's wrapped.
 
     NumPy does not report a wrap in an array, so the work is repeated in floats, which cannot

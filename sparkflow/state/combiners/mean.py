@@ -8,21 +8,21 @@ import numpy as np
 
 from sparkflow.arrays.arithmetic import NUMERIC, Array, DType, add, decimal_room, ufunc_at
 from sparkflow.errors import BadTypeError
-from sparkflow.state.combiners.base import Combiner, Form, State
-from sparkflow.state.combiners.ufuncs import Sum, add_rows
+from sparkflow.state.combiners.base import Form, State
+from sparkflow.state.combiners.ufuncs import Adding, Sum, add_rows
 
 _HIGH = 2**32
 _SUM = Sum()
 
 
-class Mean(Combiner):
+class Mean(Adding):
     """A total and a count. A value that was assigned has a count of 0, and is no observation.
 
     A total of intervals needs more than 64 bits, so it is `value * 2**32 + low`.
     """
 
     name, plain = "mean", False
-    adds = needs_floats = elementwise = True
+    needs_floats = elementwise = True
 
     def working_dtype(self, dtype: DType) -> DType:
         return np.dtype(np.float64) if dtype.kind in NUMERIC else dtype

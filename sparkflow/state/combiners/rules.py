@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import Array
+from sparkflow.arrays.columns.types import as_fine_as, normal
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.state.combiners.base import Combiner, State, alike, rows_of
-from sparkflow.state.combiners.calling import merge_pair, merge_rows
+from sparkflow.state.combiners.calling import fold, merge_pair, merge_rows
+from sparkflow.state.combiners.columns import Columns, RunMerger, StateColumns, Usable
 from sparkflow.state.combiners.mean import Mean, ReplicaMean, WriterMean
 from sparkflow.state.combiners.tracing import Merge
 from sparkflow.state.combiners.ufuncs import Max, Min, NoMerge, Sum
 
 
 class Last(Combiner):
-    """The latest value."""
+    """The latest value. It takes an Arrow column of any type, since it only chooses rows."""
 
     name, task_writes = "last", ("assign", "insert", "remove")
     replaces = elementwise = True
@@ -29,11 +34,31 @@ class Last(Combiner):
     def merge_runs(self, state: State, starts: Array, what: str) -> State:
         return rows_of(state, np.append(starts[1:], len(state[0])) - 1)
 
+    def needs_order(self) -> bool:
+        return True
+
+    def column_types(self, column: pa.Field, name: str) -> StateColumns:
+        return self.output_types(pa.field(name, as_fine_as(normal(column.type), [column.type])))
+
+    def summarize_column(
+        self, types: StateColumns, column: pa.Array, starts: Array, usable: Usable
+    ) -> Columns:
+        return types.by_runs(None, [column], starts, types.state, usable())
+
+    def run_merger(self, types: StateColumns) -> RunMerger:
+        return lambda state, starts: types.by_runs(None, state, starts, types.state)
+
 
 class Again(Combiner):
     """The block function, called on its own outputs. It takes them all, so the verb calls it."""
 
-    name, calls_again = "again", True
+    name = "again"
+
+    def merge_outputs(self, a: State, b: State, what: str) -> None:
+        return None
+
+    def run_merger(self, types: StateColumns) -> None:
+        return None
 
 
 @dataclass(frozen=True)
@@ -58,6 +83,12 @@ class Function(Combiner):
     def merge_outputs(self, a: State, b: State, what: str) -> State:
         return [merge_pair(self.function, *alike(a[0], b[0], what), what)]
 
+    def fold(self, values: Iterable[Any], what: str) -> Any:
+        """Python's values, in order, as one of any type and shape. Nulls are skipped."""
+        total = fold(self.function, values, what)
+        # The function may fill the same array again when it is next called.
+        return total.copy() if isinstance(total, np.ndarray) else total
+
 
 class ObjectMerge(Function):
     """A `Mergeable`'s function of two objects, which may change the first."""
@@ -69,6 +100,13 @@ class ObjectMerge(Function):
         if any(new is None and old is not None for new, old in zip(merged, a[0], strict=True)):
             raise BadTypeError(f"the merge function of {what} returned None; return the result")
         return [merged]
+
+
+@runtime_checkable
+class RuleSource(Protocol):
+    """A handle that a reduction takes in place of a rule. It lends its settings and no contents."""
+
+    def _as_rule(self) -> Combiner: ...
 
 
 COLUMN_RULES = (Sum(), Min(), Max(), Mean(), Last())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import (
     NUMERIC,
@@ -19,7 +20,10 @@ from sparkflow.arrays.arithmetic import (
     ticks,
     ufunc_at,
 )
+from sparkflow.arrays.columns.types import is_number, is_vector, list_of
+from sparkflow.arrays.keys.casting import is_list
 from sparkflow.state.combiners.base import Combiner, State
+from sparkflow.state.combiners.columns import element_of, form_of
 
 _WIDE = 8  # numbers in a row
 _SHORT = 32  # rows in a run; such runs are merged side by side, and longer ones each by itself
@@ -64,12 +68,35 @@ class Max(_Ufunc):
     name, ufunc = "max", np.maximum
 
 
-class Sum(_Ufunc):
+class Adding(Combiner):
+    """A rule that adds its values up, and so takes only those that can be added."""
+
+    adds = True
+
+    def takes(self, kind: pa.DataType) -> bool:
+        element = element_of(kind)
+        numbers = is_number(element) or pa.types.is_decimal(element)
+        return bool(numbers or is_vector(kind) or pa.types.is_duration(kind))
+
+    def working_type(self, kind: pa.DataType) -> pa.DataType:
+        """Decimals widen as integers do, and so do the elements of arrays."""
+        if is_list(kind):
+            return list_of(self.working_type(kind.value_type))
+        if not (is_number(kind) or pa.types.is_decimal(kind)):
+            return kind
+        own = form_of(kind)[0]
+        wide = self.working_dtype(own if own.kind == "f" else np.dtype(np.int64))
+        if pa.types.is_decimal(kind) and wide.kind != "f":
+            return pa.decimal128(38, kind.scale)
+        return pa.from_numpy_dtype(wide)
+
+
+class Sum(Adding, _Ufunc):
     """The total, in 64 bits. An integer or an interval that overflows raises."""
 
     name, ufunc = "sum", np.add
     task_writes: ClassVar[tuple[str, ...]] = ("accumulate", "assign_add", "scatter_add")
-    adds = additive = True
+    additive = True
 
     def working_dtype(self, dtype: DType) -> DType:
         if dtype.kind not in "iuf" or dtype == np.uint64:

@@ -20,15 +20,16 @@ from sparkflow.arrays.columns import infer
 from sparkflow.arrays.columns.batches import batch_of, in_blocks, joined
 from sparkflow.arrays.columns.encode import block_to_arrow, fitted, rows_to_arrow
 from sparkflow.arrays.columns.results import BATCH_BYTES, size_of
-from sparkflow.arrays.keys.casting import whole
 from sparkflow.files.cache.packing import pack
+from sparkflow.state.combiners.columns import StateColumns
 from sparkflow.tasks.functions import masking
 from sparkflow.tasks.functions.binding import Bound, Call, Mode
-from sparkflow.tasks.functions.inputs import Input, Inputs
+from sparkflow.tasks.functions.faults import guarded
+from sparkflow.tasks.functions.inputs import Inputs
 from sparkflow.tasks.functions.site import Records, TaskSite
 from sparkflow.tasks.grouping import groups, normal_key, reordered
+from sparkflow.tasks.reductions.columns import summaries
 from sparkflow.tasks.reductions.reduction import BlocksReduction, Merges, States
-from sparkflow.tasks.reductions.state_columns import StateColumns
 
 CHUNK_BYTES = 32 * 2**20  # rows gathered before they are grouped
 HELD_BYTES = 32 * 2**20  # partial rows held before they are spilled into the shuffle
@@ -140,21 +141,12 @@ class Aggregation:
             for output in self.carried:
                 values = [_cell(result.get(output.name)) for result in results]
                 column = fitted(rows_to_arrow, values, output.values, merges.what, _REMEDY)
-                cells += output.lift(merges.of(output.name), column, rows)
+                cells += guarded(merges.of(output.name).lift_column, output, column, rows)
         else:
-            for item, output in zip(self.inputs.parameters, self.carried, strict=True):
-                column, rule = whole(batch.column(item.column)), merges.of(output.name)
-                usable = self._usable(batch, item, output)
-                cells += output.summarize(rule, column, usable, starts, item.shape)
+            for state in summaries(merges, self.inputs, self.carried, batch, starts):
+                cells += state
         keys = [column.take(starts) for column in batch.columns[: self.keys]]
         return batch_of([*keys, *cells, pa.array(np.full(len(starts), place))])
-
-    def _usable(self, batch: pa.RecordBatch, item: Input, output: StateColumns) -> Array:
-        """Under a rule, each column leaves out its own nulls, as SQL's aggregates do."""
-        if output.takes_nulls:
-            return np.ones(batch.num_rows, bool)
-        usable = Inputs((item,), "raise" if self.inputs.nulls == "raise" else "skip").usable(batch)
-        return np.ones(batch.num_rows, bool) if usable is None else usable
 
     def _state_columns(self, partials: pa.RecordBatch) -> list[list[pa.Array]]:
         columns = iter(partials.columns[self.keys :])
@@ -166,12 +158,14 @@ class Aggregation:
             return batch
         merges: Merges = call.function[1]
         states, cells = self._state_columns(batch), []
+        found = (merges.of(output.name).run_merger(output) for output in self.carried)
+        mergers = [merger for merger in found if merger is not None]
         with call.running():
-            if any(merges.of(output.name).calls_again for output in self.carried):
+            if len(mergers) < len(states):  # the block function merges, and it takes whole rows
                 cells = self._again(call, states, starts)
             else:
-                for output, state in zip(self.carried, states, strict=True):
-                    cells += output.merge_runs(merges.of(output.name), state, starts)
+                for merger, state in zip(mergers, states, strict=True):
+                    cells += guarded(merger, state, starts)
         ends = np.append(starts[1:], batch.num_rows) - 1
         keys = [column.take(starts) for column in batch.columns[: self.keys]]
         return batch_of([*keys, *cells, batch.columns[-1].take(ends)])
@@ -197,7 +191,7 @@ class Aggregation:
         merges: Merges = call.function[1]
         columns, states = partials.columns[: self.keys], self._state_columns(partials)
         for output, state, field in zip(self.carried, states, self.outputs, strict=True):
-            values = output.finish(merges.of(field.name), state)
+            values = guarded(merges.of(field.name).finish_column, output, state)
             columns.append(fitted(block_to_arrow, values, field, merges.what, _REMEDY))
         return batch_of(columns)
 

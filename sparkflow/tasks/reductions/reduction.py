@@ -4,8 +4,6 @@ itself counts each partition once."""
 from __future__ import annotations
 
 import copy
-import functools
-import itertools
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,13 +15,11 @@ import pyarrow as pa
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.columns import decode
 from sparkflow.arrays.columns.batches import in_blocks
-from sparkflow.arrays.columns.encode import classes_of
 from sparkflow.arrays.keys.casting import natural
 from sparkflow.errors import BadTypeError, BadValueError, SparkflowError
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.state.combiners.base import Combiner, State
-from sparkflow.state.combiners.calling import narrowed, unwrapped
-from sparkflow.state.combiners.tracing import Merge, traced
+from sparkflow.state.combiners.rules import Function
 from sparkflow.tasks.functions import masking
 from sparkflow.tasks.functions.binding import Bound, Call, Mode
 from sparkflow.tasks.functions.faults import guarded
@@ -32,7 +28,6 @@ from sparkflow.tasks.functions.site import Records, TaskSite
 
 _S = TypeVar("_S")
 _R_co = TypeVar("_R_co", covariant=True)
-_RESULT = "the result of a function of reduce_rows"
 
 States: TypeAlias = dict[str, State | None]  # of each output, as one group; None for a null
 
@@ -96,72 +91,19 @@ class RowsReduction:
 
     def block(self, call: Call, batch: pa.RecordBatch) -> list[Any]:
         with call.running():
-            pairs = zip(call.function, self.inputs.rows(batch), strict=True)
-            return [_kept(guarded(_reduce_rows, function, rows)) for function, rows in pairs]
+            return self._folded(call, self.inputs.rows(batch))
 
     def merge(self, call: Call, earlier: list[Any], later: list[Any]) -> list[Any]:
-        pairs = zip(call.function, earlier, later, strict=True)
-        return [_kept(guarded(_reduce_rows, function, (a, b))) for function, a, b in pairs]
+        return self._folded(call, zip(earlier, later, strict=True))
+
+    def _folded(self, call: Call, columns: Iterable[Iterable[Any]]) -> list[Any]:
+        return [
+            guarded(Function(function).fold, values, "a function of reduce_rows")
+            for function, values in zip(call.function, columns, strict=True)
+        ]
 
     def result(self, call: Call, state: list[Any] | None) -> list[Any]:
         return state or [None] * len(self.inputs.parameters)
-
-
-def _kept(total: Any) -> Any:
-    """The function may fill the same array again for the next block."""
-    return total.copy() if isinstance(total, np.ndarray) else total
-
-
-def _reduce_rows(function: Merge, rows: Iterable[Any]) -> Any:
-    """Python's integers cannot wrap, but NumPy's can: in arrays, or if the function makes them."""
-    rest = iter(rows)
-    first = next((row for row in rest if row is not None), None)
-    if isinstance(first, int | np.integer):
-        numbers = [first, *rest]
-        total = _fold_in_order(function, numbers)
-        if not isinstance(total, np.integer):
-            return total
-        block = np.array([number for number in numbers if number is not None])
-        total = unwrapped(lambda one: _fold_in_order(function, one[0].tolist()), [block], _RESULT)
-        return narrowed(np.asarray(total), block.dtype, _RESULT)[()]
-    if not (isinstance(first, np.ndarray) and first.dtype.kind in "iu"):
-        return _fold_in_order(function, itertools.chain([first], rest))
-    arrays: list[Any] = [first, *[row for row in rest if row is not None]]
-    classes = classes_of(arrays)
-    if not all(issubclass(kind, np.ndarray) for kind in classes):
-        return _fold_in_order(function, arrays)
-    total = _fold_halves(function, arrays) if classes == {np.ndarray} else None
-    if total is None:
-        total = unwrapped(functools.partial(_fold_in_order, function), arrays, _RESULT)
-    return narrowed(total, first.dtype, _RESULT) if isinstance(total, np.ndarray) else total
-
-
-def _fold_halves(function: Merge, arrays: list[Array]) -> Array | None:
-    """Merge neighbours a batch at a time. None unless the function is provably elementwise."""
-    try:
-        rows = np.array(arrays)
-    except ValueError:  # they differ in shape
-        return None
-    while len(rows) > 1:
-        merged = traced(function, rows[:-1:2], rows[1::2])
-        if merged is None:
-            return None
-        merged = narrowed(merged, rows.dtype, _RESULT)
-        rows = np.concatenate([merged, rows[-1:]]) if len(rows) % 2 else merged
-    total: Array = rows[0]
-    return total
-
-
-def _fold_in_order(function: Merge, rows: Iterable[Any]) -> Any:
-    total = None
-    for row in rows:
-        if row is not None and total is None:
-            total = row.copy() if isinstance(row, np.ndarray) else row  # so that `a += b` works
-        elif row is not None:
-            total = function(total, row)
-            if total is None:
-                raise BadTypeError("a function of reduce_rows returned None; return the result")
-    return total
 
 
 @dataclass(frozen=True)
@@ -171,11 +113,10 @@ class Merges:
     what: str
     rules: Combiner | dict[str, Combiner]
 
-    @property
-    def has_last(self) -> bool:
+    def needs_order(self) -> bool:
         """Whether any output depends on the order of the blocks."""
         rules = self.rules.values() if isinstance(self.rules, dict) else [self.rules]
-        return any(rule.replaces for rule in rules)
+        return any(rule.needs_order() for rule in rules)
 
     def of(self, name: str) -> Combiner:
         """One output's rule."""
@@ -245,12 +186,12 @@ class BlocksReduction:
             before, rule = earlier.get(name), merges.of(name)
             if before is None or state is None:
                 merged[name] = before or state
-            elif rule.calls_again:
+                continue
+            what = f"output {name!r} of {merges.what}"
+            merged[name] = guarded(rule.merge_outputs, before, state, what)
+            if merged[name] is None:
                 again = again or self._states(call, self._stacked(merges, earlier, later), 2)
                 merged[name] = again[name]
-            else:
-                what = f"output {name!r} of {merges.what}"
-                merged[name] = guarded(rule.merge_outputs, before, state, what)
         return merged
 
     def _stacked(self, merges: Merges, earlier: States, later: States) -> list[Block]:
