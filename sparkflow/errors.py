@@ -140,4 +140,5 @@ def function_error(builtin: str) -> type[FunctionError]:
 
 
 def _rebuild(builtin: str, args: tuple[object, ...]) -> FunctionError:
+    """A checkpoint that holds such an error names this function."""
     return function_error(builtin)(*args)

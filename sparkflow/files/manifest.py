@@ -1,4 +1,4 @@
-"""`manifest.json`: what a checkpoint holds, and in which files. docs/checkpoints.md defines it."""
+"""`manifest.json`: what a checkpoint holds, and in which files. docs/formats.md defines it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from sparkflow.errors import BadValueError, DamagedError, StorageError
 from sparkflow.files.stores.locating import Location
 
 NAME = "manifest.json"
-FORMAT, VERSION = "sparkflow-checkpoint", 4
+FORMAT, VERSION = "sparkflow-checkpoint", 5
 _FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,200}\.arrow")
 
 Fields = dict[str, Any]  # a JSON object, read from a file that may be damaged: see `get`
@@ -63,19 +63,7 @@ def encode(entries: dict[str, Entry]) -> bytes:
         | {"data": {name: list(map(asdict, files)) for name, files in entry.data.items()}}
         for keyword, entry in entries.items()
     }
-    version = max(map(_version_for, resources.values()), default=1)
-    return seal({"format": FORMAT, "version": version, "resources": resources})
-
-
-def _version_for(fields: Fields) -> int:
-    """The first format that can hold a resource, so that older releases read what they can."""
-    if "batches" in fields:
-        return 4
-    if fields["kind"] in ("Moments", "Quantiles", "Distinct", "TopK"):
-        return 3
-    embedding = fields["kind"] != "Variable" and {"initializer", "optimizer"} & fields.keys()
-    new = embedding or fields["kind"] == "ShardedTable" or fields["merge"] == "writer_mean"
-    return 2 if new else 1
+    return seal({"format": FORMAT, "version": VERSION, "resources": resources})
 
 
 def read(folder: Location) -> dict[str, Entry]:

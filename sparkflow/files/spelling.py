@@ -28,7 +28,7 @@ def spell_type(part: Part, what: str) -> str:
 
 def read_type(name: str) -> Part:
     """The type of this name."""
-    if name not in _TYPES:
+    if name not in (*_TYPES, np.dtype(np.longdouble).name):  # which only an old pickle can hold
         raise ValueError(f"{reprlib.repr(name)} is not a type")
     return parse_part(name, "a type")
 

@@ -12,7 +12,8 @@ from sparkflow.files.batch_ids import Batches
 from sparkflow.files.datasets import Saved
 from sparkflow.files.stores.locating import Location, locate
 from sparkflow.files.stores.uris import PathOrUri
-from sparkflow.resources.checkpoint import folders, objects, sharded, statistics, tables, variables
+from sparkflow.resources.checkpoint import folders, objects, sharded, variables
+from sparkflow.resources.checkpoint.codecs import codec_of, common_fields
 from sparkflow.resources.checkpoint.folders import Capture
 from sparkflow.resources.handle import Handle, driver_copy_of
 from sparkflow.resources.sharded.driver import require_one
@@ -21,17 +22,6 @@ from sparkflow.state.copies.driver import DriverCopy, in_order, replace_all
 from sparkflow.state.copies.steps import Step, holding
 from sparkflow.state.progress import showing
 from sparkflow.state.protocols import Value
-
-_CODECS: dict[str, Any] = {
-    "Variable": variables,
-    "HashTable": tables,
-    "MutableHashTable": tables,
-    "MutableDenseHashTable": tables,
-    "ShardedTable": sharded,
-    "Vocabulary": tables,
-    "Mergeable": objects,
-    **dict.fromkeys(statistics.KINDS, statistics),
-}
 
 
 class Checkpoint:
@@ -102,7 +92,9 @@ class Checkpoint:
         )
         for keyword, resource in resources.items():
             if resource.spec.kind == "Mergeable":
-                captures[keyword][1]["functions"] = objects.functions(resource.spec)
+                fields, datasets = captures[keyword]
+                more_fields, more_datasets = objects.functions(resource.spec)
+                captures[keyword] = fields | more_fields, datasets | more_datasets
         with showing(f"sparkflow saves {prefix}"):
             return folders.write(prefix, captures)
 
@@ -144,9 +136,7 @@ def load(path: PathOrUri, allow_pickle: bool = False) -> dict[str, Any]:
         if saved.fields["kind"] == "ShardedTable":
             sharded.refuse_load(saved)
         with saved.blaming():
-            if (kind := saved.fields["kind"]) not in _CODECS:
-                raise ValueError(f"{kind!r} is not a kind of resource")
-            resources[keyword] = _CODECS[kind].declare(saved)
+            resources[keyword] = _codec(saved.fields["kind"]).declare(saved)
             _require_fit(saved, driver_copy_of(resources[keyword]), partial=False)
     chosen = {driver_copy_of(resources[keyword]): saved for keyword, saved in found.items()}
     _fill(chosen)
@@ -161,25 +151,21 @@ def _open(folder: Location) -> dict[str, Saved]:
     return {keyword: Saved(folder, keyword, entry) for keyword, entry in entries.items()}
 
 
+def _codec(kind: str) -> Any:
+    return objects if kind == "Mergeable" else codec_of(kind)
+
+
 def _capture(resource: DriverCopy) -> Capture:
-    spec, codec = resource.spec, _CODECS[resource.spec.kind]
+    spec, codec = resource.spec, _codec(resource.spec.kind)
     resource.finish_step()
-    fields = {
-        "kind": spec.kind,
-        "name": spec.name,
-        "merge": spec.layout.rule.stored,
-        "scope": spec.scope,
-        "staleness": spec.options.get("staleness", 0),
-        **resource.batches.fields(),
-        **codec.form(spec),
-    }
+    fields = common_fields(spec) | resource.batches.fields() | codec.form(spec)
     own, datasets = codec.capture(resource)
     return fields | own, datasets
 
 
 def _require_fit(saved: Saved, resource: DriverCopy, partial: bool) -> None:
     spec = resource.spec
-    for name, ours in {"kind": spec.kind, **_CODECS[spec.kind].form(spec)}.items():
+    for name, ours in {"kind": spec.kind, **_codec(spec.kind).form(spec)}.items():
         if (theirs := saved.fields.get(name)) != ours:
             raise CastError(
                 f"{saved} was saved with {name} {json.dumps(theirs)}, but {spec.what} has "
@@ -202,7 +188,7 @@ def _fill(chosen: dict[DriverCopy, Saved]) -> None:
     for resource, saved in chosen.items():
         if resource is not table:
             with saved.blaming():
-                value = _CODECS[resource.spec.kind].read(saved, resource.spec)
+                value = _codec(resource.spec.kind).read(saved, resource.spec)
                 contents[resource] = value, Batches.from_fields(saved.fields)
 
     def commit(step: Step) -> None:

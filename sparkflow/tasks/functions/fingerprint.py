@@ -36,6 +36,11 @@ def fingerprint(item: Any) -> str:
     return Digest.of(item)
 
 
+def is_sparkflows(module: object) -> bool:
+    """Whether this is the name of one of sparkflow's own modules."""
+    return isinstance(module, str) and module.partition(".")[0] == "sparkflow"
+
+
 def behaviour(function: Any) -> str:
     """A fingerprint of a function or a method that leaves out what its variables are called."""
     owner = getattr(function, "__self__", None)

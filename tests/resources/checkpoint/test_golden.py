@@ -89,10 +89,12 @@ def test_work_carries_on(golden):
     assert sf.reduce(seen, mapped) == {1, 2, 3}
 
 
-def test_a_save_today_writes_the_same_format(tmp_path):
+def test_a_save_today_has_the_fields_and_rows_of_format_1(tmp_path):
     def written(folder):
         body = read_manifest(folder)
-        del body["crc32"]
+        del body["crc32"], body["version"]
+        for name in ("object_holds", "functions_holds"):  # which format 5 added
+            assert body["resources"]["seen"].pop(name, []) == []
         for fields in body["resources"].values():
             for name, (file,) in fields["data"].items():
                 table = pa.ipc.open_file(f"{folder}/{file['name']}").read_all()

@@ -175,22 +175,6 @@ def test_a_checkpoint_holds_a_copy(path, counts, tmp_path):
         both.restore(both.save(tmp_path / "both"))
 
 
-def test_only_a_checkpoint_that_holds_something_new_is_format_2(counts, tmp_path):
-    def version(resource):
-        saved = sf.Checkpoint(it=resource).save(tmp_path / "saved")
-        return json.loads(Path(saved, "manifest.json").read_bytes())["version"]
-
-    start, rate = sf.initializers.Normal(1), sf.optim.SGD(1)
-    new = [{"merge": "writer_mean"}, {"initializer": start}, {"optimizer": rate}]
-    assert [version(sf.MutableHashTable(int, float, 0, **each)) for each in [{}, *new]] == [
-        1,
-        2,
-        2,
-        2,
-    ]
-    assert (version(sf.Variable(0.0, optimizer=rate)), version(counts)) == (1, 2)
-
-
 @pytest.mark.parametrize("golden", [GOLDEN, GOLDEN / "format-2"], ids=["format 1", "format 2"])
 @pytest.mark.parametrize("name", samples.TABLES)
 def test_the_golden_tables_open_and_take_writes(golden, name, tmp_path):
