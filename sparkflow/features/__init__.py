@@ -4,6 +4,6 @@ Loading a transform and applying it to records imports neither PySpark nor panda
 """
 
 from sparkflow.features.steps import Bucketize, Index, Standardize, TargetMean
-from sparkflow.features.transform import fit, load
+from sparkflow.features.transform import Transform, fit, load
 
-__all__ = ["Bucketize", "Index", "Standardize", "TargetMean", "fit", "load"]
+__all__ = ["Bucketize", "Index", "Standardize", "TargetMean", "Transform", "fit", "load"]

@@ -28,6 +28,13 @@ class Transform:
     def __init__(self, steps: dict[str, Learned]) -> None:
         self._steps = steps
 
+    def __getstate__(self) -> dict[str, manifest.Fields]:
+        """The steps as they are stored, because a checkpoint may hold this pickle."""
+        return {output: learned.spell(step) for output, step in self._steps.items()}
+
+    def __setstate__(self, state: dict[str, manifest.Fields]) -> None:
+        self._steps = {output: learned.read(step) for output, step in state.items()}
+
     @overload
     def transform(self, data: Mapping[str, Any]) -> dict[str, Any]: ...
     @overload

@@ -38,9 +38,6 @@ def _owners(item: Any, tasks: list[context.Task]) -> list[context.Task]:
 class Cached(Generic[P, R]):
     """A function whose results outlive the task that asked for them. See `cached`."""
 
-    _writable = False  # a loader in a checkpoint may have been saved without these two
-    _close: Callable[[R], object] | None = None
-
     def __init__(
         self,
         function: Callable[P, R],
