@@ -33,6 +33,8 @@ class _Map:
     source: Callable[[], str] | None
     rows: str = ""  # what `source` gave
     values: str = ""  # what `signature` gave
+    own_code: bool = False  # as in a `Mark`
+    own_input: bool = False
 
 
 _maps = weakref.WeakKeyDictionary[Phase, _Map]()
@@ -48,7 +50,9 @@ def note(phase: Phase, function: Callable[..., object], frame: Frame, columns: l
     signed = signature(function)
     names = [frame.names[position] for position in columns]
     optimizers = {resource.spec.id: _kind(resource) for resource in phase.resources}
-    _maps[phase] = _Map((signed.code, names), signed, optimizers, source)
+    _maps[phase] = _Map(
+        (signed.code, names), signed, optimizers, source, own_code=signed.calls_sparkflow
+    )
 
 
 def require_optimizers(phase: Phase) -> None:
@@ -73,6 +77,7 @@ def identify(phases: Iterable[Phase]) -> None:
             noted.rows, noted.source = source(), None
         if (signed := noted.signature) is not None:
             noted.values, noted.signature = signed.values(), None
+            noted.own_input = signed.holds_sparkflow
 
 
 def release(phases: Iterable[Phase]) -> None:
@@ -89,7 +94,13 @@ def code_of(phases: list[Phase]) -> str:
 def mark_of(phases: list[Phase], contents: list[tuple[int, int]], run: str) -> Mark:
     """The mark of some phases, which read these contents."""
     inputs = [(_maps[phase].values, _maps[phase].rows) for phase in phases]
-    return Mark(code_of(phases), fingerprint([inputs, contents]), run)
+    return Mark(
+        code_of(phases),
+        fingerprint([inputs, contents]),
+        run,
+        own_code=any(_maps[phase].own_code for phase in phases),
+        own_input=any(_maps[phase].own_input for phase in phases),
+    )
 
 
 def _digest(columns: list[pa.Array]) -> str:

@@ -33,7 +33,9 @@ _tokens_lock = threading.RLock()
 
 def fingerprint(item: Any) -> str:
     """Changes when code, captured values or contents do. Libraries count by name alone."""
-    return Digest.of(item)
+    digest = Digest(getattr(item, "__module__", None))
+    digest.add(item)
+    return digest.text()
 
 
 def is_sparkflows(module: object) -> bool:
@@ -72,17 +74,14 @@ def code_names(code: types.CodeType) -> Iterator[str]:
 class Digest:
     """Walks an object for its fingerprint."""
 
-    @classmethod
-    def of(cls, item: Any) -> str:
-        """The fingerprint of one object."""
-        digest = cls(getattr(item, "__module__", None))
-        digest.add(item)
-        return digest.hash.hexdigest()[:24]
-
     def __init__(self, module: str | None) -> None:
         self.hash = hashlib.sha256()
         self._own = {module, "__main__"}
         self._inside: list[int] = []
+
+    def text(self) -> str:
+        """The fingerprint of what was added."""
+        return self.hash.hexdigest()[:24]
 
     def _put(self, *parts: Any) -> None:
         self.hash.update(repr(parts).encode(errors="backslashreplace"))

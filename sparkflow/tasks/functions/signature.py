@@ -2,6 +2,8 @@
 
 They are the same in every process. Unlike a `fingerprint`, they leave out what changes as a job
 goes on or starts again: resources that can be written, random generators, and open connections.
+They are stored, so sparkflow's own classes and functions count by their bare names, and not by
+their modules or their code, which differ between releases.
 """
 
 from __future__ import annotations
@@ -11,14 +13,20 @@ import functools
 import inspect
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from sparkflow.state.copies.driver import DriverCopy
-from sparkflow.tasks.functions.fingerprint import PLAIN, Digest, code_names, fingerprint
+from sparkflow.tasks.functions.fingerprint import (
+    PLAIN,
+    Digest,
+    code_names,
+    fingerprint,
+    is_sparkflows,
+)
 from sparkflow.tasks.functions.generators import HOLDERS
 
 _SETTINGS = (type(None), bool, float, np.generic, datetime.date, datetime.timedelta)
@@ -35,16 +43,19 @@ class Signature:
     code: str  # with that of its helpers
     settings: str
     bulk: list[object]
+    calls_sparkflow: bool  # whether `code` has one of sparkflow's functions
+    holds_sparkflow: bool = False  # whether `values` has met one of its classes or functions
 
     def values(self) -> str:
         """The digest of all that the function captures. It reads the large values."""
-        return fingerprint([self.settings, *map(_Lasting.of, self.bulk)])
+        return fingerprint([self.settings, *(_Lasting(item, self).text() for item in self.bulk)])
 
 
 def signature(function: Callable[..., object]) -> Signature:
     """What a function is. It costs little, whatever the function holds."""
     inner = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
-    modules = {"__main__", getattr(inner, "__module__", None)}
+    home = getattr(inner, "__module__", None)
+    modules = {"__main__"} if is_sparkflows(home) else {"__main__", home}
     codes: list[object] = []
     values: list[object] = []
     bulk: list[object] = []
@@ -56,17 +67,29 @@ def signature(function: Callable[..., object]) -> Signature:
         elif id(part) not in seen and not _changes(part):
             seen[id(part)] = part
             members = _members(part, modules) if len(seen) <= _MOST_PARTS else None
-            if isinstance(part, types.FunctionType):
+            if _is_own_function(part):
+                codes.append(part.__name__)
+            elif isinstance(part, types.FunctionType):
                 codes.append(part.__qualname__ if members is None else part.__code__)
             if members is None:
                 bulk.append(part)
             else:
                 parts += members
-    return Signature(fingerprint(codes), fingerprint(values), bulk)
+    calls_sparkflow = any(map(_is_own_function, seen.values()))
+    return Signature(fingerprint(codes), fingerprint(values), bulk, calls_sparkflow)
+
+
+def _is_own_function(item: object) -> TypeGuard[types.FunctionType]:
+    return isinstance(item, types.FunctionType) and is_sparkflows(item.__module__)
 
 
 class _Lasting(Digest):
     """A fingerprint that a new run of the same program gives again."""
+
+    def __init__(self, item: object, signed: Signature) -> None:
+        super().__init__(getattr(item, "__module__", None))
+        self._signed = signed
+        self.add(item)
 
     def add(self, item: Any) -> None:
         """Visits each object once and does not recurse, as a library's may be deep and tangled."""
@@ -99,7 +122,19 @@ class _Lasting(Digest):
             return repr(item)
         hashing: object = type(item).__hash__
         by_identity = hashing is object.__hash__ or isinstance(item, weakref.ref)
-        return "" if by_identity else _Member.of(item)
+        return "" if by_identity else _Member(item, self._signed).text()
+
+    def _function(self, function: types.FunctionType) -> list[Any]:
+        if not is_sparkflows(function.__module__):
+            return super()._function(function)
+        self._signed.holds_sparkflow = True
+        return [function.__name__, *_closure(function)]
+
+    def _class(self, kind: type) -> list[Any]:
+        if not is_sparkflows(kind.__module__):
+            return super()._class(kind)
+        self._signed.holds_sparkflow = True
+        return [kind.__name__]
 
     def _identity(self, item: Any) -> str:
         return ""
@@ -129,14 +164,18 @@ def _is_setting(item: object) -> bool:
     return item.bit_length() <= _LONGEST if type(item) is int else isinstance(item, _SETTINGS)
 
 
+def _closure(function: types.FunctionType) -> list[object]:
+    cells = function.__closure__ or ()
+    return [cell.cell_contents for cell in cells if cell != types.CellType()]
+
+
 def _captured(function: types.FunctionType) -> list[object]:
-    scope, cells = function.__globals__, function.__closure__ or ()
+    scope, held = function.__globals__, _closure(function)
     named = sorted(set(code_names(function.__code__)) & scope.keys())
-    held = [cell.cell_contents for cell in cells if cell != types.CellType()]
     return [function.__defaults__, function.__kwdefaults__, *held, *map(scope.get, named)]
 
 
-def _members(item: object, modules: set[str | None]) -> list[object] | None:
+def _members(item: object, modules: Container[str | None]) -> list[object] | None:
     """What a small object of the user's holds. None for a large one, or a library's."""
     if isinstance(item, types.FunctionType):
         return _captured(item) if item.__module__ in modules else None

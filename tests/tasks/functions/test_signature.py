@@ -58,6 +58,10 @@ MAKERS = [
     lambda setting: closure(sf.HashTable(["a"], [setting], 0)),
     lambda setting: closure(sf.HashTable(["a"], ["b"], str(setting))),
     lambda setting: closure([sf.Vocabulary(["a", str(setting)])] * 100),
+    lambda setting: closure(sf.optim.Adam(setting)),
+    lambda setting: closure({sf.initializers.Normal(1, setting)}),
+    lambda setting: closure([sf.optim.SGD, sf.optim.Adam][setting - 1]),
+    lambda setting: sf.HashTable(["a"], [setting], 0).lookup,
 ]
 
 
@@ -102,3 +106,31 @@ def test_members_of_sets_may_hold_one_another():
         return signature(closure(set(nodes))).values()
 
     assert graph(1) == graph(1) != graph(2)
+
+
+def own_objects():
+    return [sf.optim.SGD(0.5), {sf.initializers.Normal(1)}, sf.Variable, sf.reduce]
+
+
+def test_digests_are_stored_so_they_do_not_change():
+    """Those of plain values and loaders are as the releases before format 5 made them."""
+    plain = signature(closure([1, np.arange(100), {frozenset("a")}, sf.cached(abs)]))
+    assert (plain.values(), plain.holds_sparkflow) == ("3f35c6775ec54150a2534d5f", False)
+    own = signature(closure(own_objects()))
+    assert (own.values(), own.holds_sparkflow) == ("a6e5accb3be99ea26996e785", True)
+
+
+def test_sparkflows_own_code_and_modules_do_not_count(monkeypatch):
+    total = sf.Moments()
+
+    def digests():
+        both = signature(closure(own_objects())), signature(total.accumulate)
+        return [(each.code, each.values()) for each in both]
+
+    before = digests()
+    for item in (sf.optim.SGD, sf.initializers.Normal, sf.Variable, sf.Moments.accumulate):
+        monkeypatch.setattr(item, "__module__", "sparkflow.elsewhere")
+    monkeypatch.setattr(sf.Moments.accumulate, "__qualname__", "Base.accumulate")
+    monkeypatch.setattr(sf.optim.SGD, "added", abs, raising=False)
+    monkeypatch.setattr(sf.Moments.accumulate, "__code__", (lambda self, values: 0).__code__)
+    assert digests() == before
