@@ -9,8 +9,6 @@ from typing import Any
 from sparkflow.commit.spool import Spool
 from sparkflow.files.cache.packing import Buffer, pack, unpack
 from sparkflow.state.protocols import Layout, Merger
-from sparkflow.state.table.value import TableLayout
-from sparkflow.state.variable.changes import VariableChanges
 from sparkflow.tasks.functions.faults import guarded
 from sparkflow.tasks.functions.site import Records
 
@@ -94,12 +92,12 @@ def assemble(
 ) -> Fetched:
     """Whole changes from their records. Nothing, unless every shard has the same sources once.
 
-    The changes to a table that come in shards stay so, in a `Spool`.
+    Changes that come in shards stay so, in a `Spool`, if their layout is `spooled`.
     """
     spools = {
         name: Spool(layout, shards, on_disk=on_disk)
         for name, layout in layouts.items()
-        if shards > 1 and isinstance(layout, TableLayout)
+        if shards > 1 and layout.spooled
     }
     found = _by_shard(records, layouts, spools)
     sources = [sorted(source for source, _ in seen) for seen, _ in found.values()]
@@ -110,10 +108,7 @@ def assemble(
     for shard in range(shards):
         for name, part in found[shard][1].result().items():
             parts.setdefault(name, []).append(part)
-    changes = {  # a table's shards are in its spool, and an object is never cut
-        name: VariableChanges.join(pieces) if len(pieces) > 1 else pieces[0]
-        for name, pieces in parts.items()
-    }
+    changes = {name: layouts[name].join(pieces) for name, pieces in parts.items()}
     changes |= {name: spool for name, spool in spools.items() if len(spool)}
     return Fetched([note for _, note in found[0][0]], changes)
 

@@ -1,4 +1,4 @@
-"""A table's changes on the driver, kept in a temporary file and read a shard at a time."""
+"""Large changes on the driver, kept in a temporary file and read a shard at a time."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import io
 import tempfile
 import weakref
 from collections.abc import Iterator
+from typing import Any
 
 from sparkflow.errors import CacheError
 from sparkflow.files.cache.packing import Packed, unpack
-from sparkflow.state.table.cells import Rows
-from sparkflow.state.table.value import TableLayout
+from sparkflow.state.protocols import Layout
 from sparkflow.tasks.functions.faults import guarded
 
 _MEMORY_BYTES = 32 * 2**20
@@ -23,7 +23,7 @@ class Spool:
     with this object.
     """
 
-    def __init__(self, layout: TableLayout, shards: int, *, on_disk: bool) -> None:
+    def __init__(self, layout: Layout, shards: int, *, on_disk: bool) -> None:
         self._layout = layout
         self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES if on_disk else 0)  # noqa: SIM115
         self._spans: list[list[tuple[int, int]]] = [[] for _ in range(shards)]
@@ -35,7 +35,7 @@ class Spool:
         """How many rows were added, which is at least the number of keys."""
         return self._rows
 
-    def put(self, shard: int, rows: Rows) -> None:
+    def put(self, shard: int, rows: Any) -> None:
         """Add changes whose keys all belong to one shard."""
         packed = Packed(rows)
         try:
@@ -51,14 +51,14 @@ class Spool:
         self._rows += len(rows)
         self.files += getattr(rows, "files", ())
 
-    def add(self, changes: Rows | Spool) -> None:
-        """Add changes to any keys."""
+    def add(self, changes: Any) -> None:
+        """Add changes to any keys, or those of another spool."""
         for rows in changes if isinstance(changes, Spool) else [changes]:
             for shard, piece in enumerate(self._layout.split(rows, len(self._spans))):
                 if piece is not None:
                     self.put(shard, piece)
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[Any]:
         """Each shard's changes, merged."""
         for spans in self._spans:
             merger = self._layout.merger()

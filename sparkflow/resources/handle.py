@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_args
 
 from numpy.typing import ArrayLike
 
@@ -16,8 +16,8 @@ from sparkflow.engines.private import streams
 from sparkflow.errors import BadTypeError, BadValueError, WriteError
 from sparkflow.files.batch_ids import NO_QUERY
 from sparkflow.state import context, display, stack
+from sparkflow.state.buffers import FULL
 from sparkflow.state.copies.access import Access, PickledCopy, PlainData, Scope, ShippedData, Spec
-from sparkflow.state.copies.buffers import FULL
 from sparkflow.state.copies.driver import DriverCopy, worker_device
 from sparkflow.state.protocols import KeysLike, Write
 
@@ -52,6 +52,8 @@ class Handle:
     """A small, thread-safe handle. Which copy it reaches depends on where it is used."""
 
     _access: Access
+    # The titles of the lists that its kind adds to `Session.stats`, by key. See `DriverCopy.usage`.
+    _usage_titles: ClassVar[dict[str, str]] = {}
 
     def __init_subclass__(cls, *, abstract: bool = False) -> None:
         super().__init_subclass__()
@@ -139,6 +141,15 @@ class Handle:
                 access.flush()
             return True
         return False
+
+    def _reduced(self) -> Any:
+        """What `sf.reduce` gives for it. By default its value has a `snapshot` method for this."""
+        resource = driver_copy_of(self)
+        return resource.read(type(resource.value).snapshot)
+
+    def _gathered(self, value: Any) -> Any:
+        """What `sf.gather` gives for one executor's value."""
+        return value.snapshot()
 
     def _fingerprint(self) -> tuple[str, int]:
         return self._access.spec.id, self._access.version

@@ -111,9 +111,7 @@ class Session(Owner):
             handles = {
                 name: handle_for(resource)
                 for name, resource in self._named.items()
-                if resource.alive
-                and resource.checkpointed
-                and resource.spec.kind not in ("Vocabulary", "Mergeable")
+                if resource.alive and resource.checkpointed and resource.spec.kind != "Mergeable"
             }
         return Checkpoint(**handles)
 

@@ -11,7 +11,7 @@ from sparkflow.commit.partials import fresh_id
 from sparkflow.engines.local.cluster import LocalCluster
 from sparkflow.files.cache import tally
 from sparkflow.files.cache.folder import entries, size_of
-from sparkflow.resources.sharded.driver import ShardedCopy
+from sparkflow.resources.handle import KINDS
 from sparkflow.state import display
 from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.tasks.compiled import kernels
@@ -29,7 +29,7 @@ class Stats(dict[str, Any]):
         executors = [{"executor": name, **figures} for name, figures in self["executors"].items()]
         return [
             ("Resources", self["resources"]),
-            *([("Sharded tables", self["sharded"])] if self["sharded"] else []),
+            *((title, self[key]) for key, title in _titles().items() if self[key]),
             ("Executors", executors),
             *([("Compiled", self["compiled"])] if self["compiled"] else []),
             ("Recomputed", self["recomputed"]),
@@ -58,11 +58,18 @@ def resource_rows(resources: Iterable[DriverCopy]) -> list[display.Row]:
     return sorted(rows, key=lambda row: (row["name"] is None, str(row["name"]), str(row["kind"])))
 
 
-def sharded_rows(resources: Iterable[DriverCopy]) -> list[display.Row]:
-    """A row for each sharded table that is not freed."""
-    tables = [each for each in resources if isinstance(each, ShardedCopy) and each.alive]
-    rows: list[display.Row] = [{"path": str(t.folder.place), **t.figures()} for t in tables]
-    return sorted(rows, key=lambda row: str(row["path"]))
+def _titles() -> dict[str, str]:
+    """Those of the lists that kinds of resource add, by key."""
+    return {key: title for kind in KINDS.values() for key, title in kind._usage_titles.items()}
+
+
+def _lists_of_kinds(resources: Iterable[DriverCopy]) -> dict[str, list[display.Row]]:
+    """Those lists, for the resources that are not freed. Each is in order of its first column."""
+    found = [resource.usage() for resource in resources if resource.alive]
+    lists = {key: [rows[key] for rows in found if key in rows] for key in _titles()}
+    for rows in lists.values():
+        rows.sort(key=lambda row: str(next(iter(row.values()))))
+    return lists
 
 
 def _usage(site: TaskSite) -> Records:
@@ -101,7 +108,7 @@ def collect(resources: Collection[DriverCopy], clusters: Iterable[Cluster]) -> S
     compiled = [_take_compiled(where, figures) for where, figures in counts]
     held = resource_rows(resources)
     return Stats(
-        sharded=sharded_rows(resources),
+        _lists_of_kinds(resources),
         resources=held,
         executors=executors,
         compiled=[row for row in compiled if row is not None],

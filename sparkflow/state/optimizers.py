@@ -213,3 +213,11 @@ class OptimizerState:
         for part, (shape, _) in self._forms.items():
             own, flat = np.split(flat, [math.prod(shape)])
             self._own(part)[...] = own.reshape(shape)
+
+
+def carried_over(
+    arrays: dict[str, Array], old: Optimizer | None, new: Optimizer | None
+) -> dict[str, Array]:
+    """A value's arrays once it has a new optimizer: without the state of one of another kind."""
+    same = type(old) is type(new)
+    return {name: array for name, array in arrays.items() if same or not name.startswith(PREFIX)}

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from sparkflow.commit.cover import TRIES
+from sparkflow.commit.durable import DurableCopy, LostChangesError, only_durable
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.scopes.executor.driver import CollectedCopies, ExecutorDeployment
-from sparkflow.commit.spool import Spool
-from sparkflow.errors import IncompleteError, SparkflowError
+from sparkflow.errors import IncompleteError
 from sparkflow.files.batch_ids import Batches
-from sparkflow.resources.sharded.driver import ShardedCopy, require_one
-from sparkflow.resources.sharded.runs import LostChangesError
 from sparkflow.state.copies.driver import DriverCopy, in_one_step, in_order
 from sparkflow.state.copies.steps import Share, Step, holding
 from sparkflow.state.protocols import Value
-from sparkflow.state.table import drafts
-from sparkflow.state.table.cells import Rows
-from sparkflow.state.table.value import TableValue
 from sparkflow.tasks.functions.faults import guarded
 from sparkflow.verbs import marks
 from sparkflow.verbs.replays import Batch
-
-_IN_PLACE = 4  # changes to more than one key in this many go into a copy of the table
 
 _Phases = dict[DriverCopy, list[Phase]]
 _Copies = dict[ExecutorDeployment, CollectedCopies]
@@ -43,7 +35,7 @@ def merge(
     targets = in_order(chosen)
     phases = sorted({phase for own in chosen.values() for phase in own}, key=lambda p: -p.id)
     batch = None if batch_id is None else Batch(batch_id, targets, phases)
-    table = require_one(targets, "reduce")
+    durable = only_durable(targets, "reduce")
     locks = [phase.lock for phase in phases] + [target.merging for target in targets]
     for phase in phases:
         marks.require_optimizers(phase)
@@ -54,7 +46,8 @@ def merge(
             settle(phases, bool(waiting))
             marks.release(phases)
         try:
-            if holding(locks, functools.partial(_apply, chosen, batch, settled, allow_lost)):
+            apply = functools.partial(_apply, chosen, durable, batch, settled, allow_lost)
+            if holding(locks, apply):
                 break
         except LostChangesError as error:  # whose phases are open again
             if attempt >= TRIES:
@@ -62,8 +55,8 @@ def merge(
                     f"the changes that tasks staged were lost {TRIES} times, so nothing was "
                     f"changed ({error}); if they were vacuumed, give vacuum a longer grace"
                 ) from error
-    if table is not None:
-        table.release(chosen[table])
+    if durable is not None:
+        durable.release(chosen[durable])
 
 
 def _waiting(chosen: _Phases) -> _Phases:
@@ -83,7 +76,13 @@ def executor_deployments(resource: DriverCopy) -> list[ExecutorDeployment]:
     return [d for d in list(resource.deployments.values()) if isinstance(d, ExecutorDeployment)]
 
 
-def _apply(chosen: _Phases, batch: Batch | None, settled: bool, allow_lost: bool) -> bool:
+def _apply(
+    chosen: _Phases,
+    durable: DurableCopy | None,
+    batch: Batch | None,
+    settled: bool,
+    allow_lost: bool,
+) -> bool:
     """Change all the resources or none. False if a restore has meanwhile made a replay new."""
     waiting = _waiting(chosen)
     new = _new(waiting, batch)
@@ -102,16 +101,15 @@ def _apply(chosen: _Phases, batch: Batch | None, settled: bool, allow_lost: bool
     def prepare(step: Step, shares: dict[DriverCopy, Share]) -> None:
         for resource, phases in waiting.items():
             share = shares[resource]
-            if resource in new and not isinstance(resource, ShardedCopy):
+            if resource in new and resource is not durable:
                 _prepare(resource, phases, copies[resource], batch, share)
             elif resource not in new and batch is not None:
                 batch.skip(resource, phases)
             for deployment, collected in copies[resource].items():
                 share.forward.append(functools.partial(deployment.commit, resource, collected))
             share.forward += [functools.partial(phase.applied_to, resource) for phase in phases]
-        for table, phases in waiting.items():  # last, because a commit cannot be undone
-            if isinstance(table, ShardedCopy):
-                _commit(table, phases, batch, step)
+        if durable is not None and durable in waiting:  # last, because a commit cannot be undone
+            _commit(durable, waiting[durable], batch, step)
 
     in_one_step(waiting, prepare)
     return True
@@ -130,44 +128,20 @@ def _prepare(
         share.forward.append(functools.partial(resource.record, batches))
 
 
-def _commit(table: ShardedCopy, phases: list[Phase], batch: Batch | None, step: Step) -> None:
+def _commit(durable: DurableCopy, phases: list[Phase], batch: Batch | None, step: Step) -> None:
     def record(had: Batches) -> Batches | None:  # another process may have committed this batch
         if batch is None:
             return had
-        return batch.added(phases, had) if batch.is_new(table, phases, had) else None
+        return batch.added(phases, had) if batch.is_new(durable, phases, had) else None
 
-    try:
-        table.merge(phases, record, step.take)
-    except BaseException:
-        with contextlib.suppress(SparkflowError):
-            table.latest()  # which takes the step if the commit is there
-        raise
+    durable.merge(phases, record, step.take)
 
 
 def _next_value(resource: DriverCopy, changes: list[Any], share: Share) -> Value:
     """A resource's value with the changes. Going back restores the present one."""
-    present = resource.present()
-    if not isinstance(present, TableValue):
-        value = present.copy()
-        for part in changes:
-            guarded(value.absorb, part)
-        return value
-    count = sum(map(len, changes))
-    if count * _IN_PLACE > len(present.index) or resource.is_lent():
-        table = drafts.copy_with_room(present, count)
-    else:
-        table, undo = drafts.in_place(present, _in_steps(changes))
-        share.back.append(undo)
-    for rows in _in_steps(changes):
-        guarded(table.absorb, rows)
-    return table
-
-
-def _in_steps(changes: list[Rows | Spool]) -> Iterator[Rows]:
-    for rows in _unspooled(changes):
-        yield from drafts.steps(rows)
-
-
-def _unspooled(changes: list[Any]) -> Iterator[Any]:
+    value, undo = resource.present().successor(changes, resource.is_lent)
+    share.back.append(undo)
     for part in changes:
-        yield from part if isinstance(part, Spool) else [part]
+        for piece in resource.spec.layout.steps(part):
+            guarded(value.absorb, piece)
+    return value

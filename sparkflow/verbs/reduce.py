@@ -10,8 +10,6 @@ from sparkflow.commit.phase import Phase
 from sparkflow.engines.frame import Source
 from sparkflow.errors import BadValueError
 from sparkflow.resources.handle import driver_copy_of
-from sparkflow.resources.tables.static import static_copy
-from sparkflow.resources.tables.table import Table
 from sparkflow.verbs import applying
 from sparkflow.verbs.lineage import phases_for, require_none_cut_off
 
@@ -71,7 +69,7 @@ def reduce(
             require_none_cut_off(chosen, mapped)
 
     applying.merge(chosen, settle, batch_id, allow_lost=allow_lost)
-    results = [handle if isinstance(handle, Table) else _value(handle) for handle in handles]
+    results = [handle._reduced() for handle in handles]
     return results if several else results[0]
 
 
@@ -97,12 +95,4 @@ def gather(resource: Any, *, allow_lost: bool = False) -> dict[str, Any]:
     with target.merging:
         for deployment in applying.executor_deployments(target):
             found.update(deployment.take(target, seal=False, allow_lost=allow_lost).values)
-    values: dict[str, Any] = {name: spec.layout.thaw(found[name]) for name in sorted(found)}
-    if isinstance(resource, Table):
-        return {name: static_copy(value.layout, *value.export()) for name, value in values.items()}
-    return {name: value.snapshot() for name, value in values.items()}
-
-
-def _value(handle: Any) -> Any:
-    resource = driver_copy_of(handle)
-    return resource.read(type(resource.value).snapshot)
+    return {name: resource._gathered(spec.layout.thaw(found[name])) for name in sorted(found)}

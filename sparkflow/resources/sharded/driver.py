@@ -11,10 +11,11 @@ from typing import Any
 
 from sparkflow.arrays.keys.store import Store
 from sparkflow.commit.cluster import Cluster
+from sparkflow.commit.durable import DurableCopy, LostChangesError, only_durable
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.scopes.partition.driver import SnapshotDeployment
 from sparkflow.commit.spool import Spool
-from sparkflow.errors import BadValueError, DamagedError, StorageError, WriteError
+from sparkflow.errors import BadValueError, DamagedError, SparkflowError, StorageError, WriteError
 from sparkflow.files import turns
 from sparkflow.files.batch_ids import Batches
 from sparkflow.files.log import Outcome
@@ -23,12 +24,13 @@ from sparkflow.resources.sharded import caching, vacuum
 from sparkflow.resources.sharded.commit import Writer
 from sparkflow.resources.sharded.folder import Shard, TableFolder, Version
 from sparkflow.resources.sharded.publishing import Publisher, unknown
-from sparkflow.resources.sharded.runs import LostChangesError, Staged
+from sparkflow.resources.sharded.runs import Staged
 from sparkflow.resources.sharded.staging import Maps
 from sparkflow.resources.sharded.task import ShardedBinding
 from sparkflow.resources.sharded.value import ShardedValue, StoredTable, unreachable
 from sparkflow.state.copies.access import ShippedData, Spec
 from sparkflow.state.copies.driver import DriverCopy
+from sparkflow.state.display import Row
 from sparkflow.state.optimizers import Optimizer
 from sparkflow.state.protocols import Method, P, R, V
 from sparkflow.state.table.value import TableLayout
@@ -37,8 +39,10 @@ from sparkflow.tasks.functions.binding import Binding
 Change = Callable[[str], Version]  # writes a version's new files, with this prefix
 
 
-class ShardedCopy(DriverCopy):
+class ShardedCopy(DurableCopy):
     """Every use first looks for a newer version in the folder, and every write commits one."""
+
+    noun = "sharded table"
 
     def __init__(self, spec: Spec, folder: TableFolder, version: Version) -> None:
         assert isinstance(spec.layout, TableLayout)
@@ -83,6 +87,9 @@ class ShardedCopy(DriverCopy):
             "stored_bytes": version.bytes,
             "fetched_bytes": self.stored.fetched,
         }
+
+    def usage(self) -> dict[str, Row]:
+        return {"sharded": {"path": str(self.folder.place), **self.figures()}}
 
     def _take(self, version: Version) -> None:
         stored = StoredTable(self.layout, self.folder, version)
@@ -171,11 +178,6 @@ class ShardedCopy(DriverCopy):
         record: Callable[[Batches], Batches | None],
         done: Callable[[], None],
     ) -> None:
-        """Commit what the phases' tasks staged, and call `done` once it is there.
-
-        `record` gives the next version's batches, or None for a replay, which commits nothing.
-        After a `LostChangesError` the phases have to be settled again.
-        """
         new: list[Phase] = []
         for phase in phases:
             for binding in phase.task.bound.bindings:
@@ -200,7 +202,12 @@ class ShardedCopy(DriverCopy):
             if outcome is Outcome.COMMITTED:
                 done()
 
-        self._commit(plan, heard)
+        try:
+            self._commit(plan, heard)
+        except BaseException:
+            with contextlib.suppress(SparkflowError):
+                self.latest()  # which calls `done` if the commit is there
+            raise
 
     def _with_changes(self, base: Version, phases: list[Phase], prefix: str) -> tuple[Shard, ...]:
         changes = [part for phase in phases for part in self._staged(phase)]
@@ -224,7 +231,6 @@ class ShardedCopy(DriverCopy):
         return [] if changes is None else list(changes) if isinstance(changes, Spool) else [changes]
 
     def release(self, phases: Iterable[Phase]) -> None:
-        """Delete the runs of phases that were reduced, and have their tasks stage no more."""
         with self.lock:
             prefixes = {phase: self._prefixes[phase] for phase in phases if phase in self._prefixes}
             for phase, prefix in prefixes.items():
@@ -286,15 +292,9 @@ def emptied(version: Version) -> Version:
 
 def require_one(resources: Iterable[DriverCopy], action: str) -> ShardedCopy | None:
     """The sharded table among some resources, with its latest version. Two cannot change as one."""
-    found = [resource for resource in resources if isinstance(resource, ShardedCopy)]
-    if len(found) > 1:
-        raise BadValueError(
-            f"one {action} can change only one sharded table, since each commits by itself, and "
-            f"this has {found[0].spec.what} and {found[1].spec.what}; {action} them in turn"
-        )
-    for resource in found:
-        resource.latest()
-    return found[0] if found else None
+    table = only_durable(resources, action)
+    assert table is None or isinstance(table, ShardedCopy)
+    return table
 
 
 def require_reach(cluster: Cluster, file: Location, folder: Location, what: str) -> None:

@@ -8,7 +8,7 @@ import json
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, ClassVar, NoReturn, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -67,6 +67,8 @@ class ShardedTable(MutableHashTable):
     ...     sf.reduce(counts, mapped).version, sf.ShardedTable.open(path)["a"]
     (2, 2)
     """
+
+    _usage_titles: ClassVar[dict[str, str]] = {"sharded": "Sharded tables"}
 
     def __init__(
         self,

@@ -29,10 +29,6 @@ _BLOCK_BYTES = 2**18
 _SAMPLE = 64  # of the smallest hashes, which tell the number of distinct keys to about 12%
 
 
-class LostChangesError(DamagedError):
-    """A run is missing or damaged. Its rows can be mapped again."""
-
-
 @dataclass(frozen=True)
 class Run:
     """One file. Its index is what follows its `bytes` of blocks, and has this checksum."""

@@ -162,6 +162,9 @@ class StoredTable(TableValue):
         values = rows.values if self.layout.rule.plain else [part.copy() for part in rows.values]
         return rows.keys, self._finish(replace(rows, values=values))
 
+    def plain_arrays(self) -> None:
+        return None
+
     def size(self) -> int:
         return self.version.keys
 

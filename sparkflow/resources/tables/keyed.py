@@ -11,8 +11,8 @@ from sparkflow.errors import CastError
 from sparkflow.resources.handle import Handle
 from sparkflow.resources.tables import shortcuts
 from sparkflow.state.copies.access import Access
-from sparkflow.state.copies.buffers import key_check
 from sparkflow.state.protocols import KeysLike
+from sparkflow.state.table.buffers import key_check
 from sparkflow.state.table.value import TableLayout, TableValue
 
 UNKNOWN: Final = object()

@@ -15,9 +15,9 @@ from sparkflow.state.combiners.base import Combiner
 from sparkflow.state.combiners.rules import TABLE_RULES, parse
 from sparkflow.state.combiners.tracing import Merge
 from sparkflow.state.copies.access import Spec
-from sparkflow.state.copies.buffers import REMOVE, TableBuffer
 from sparkflow.state.optimizers import Optimizer, check_optimizer
 from sparkflow.state.protocols import KeyDType, KeysLike
+from sparkflow.state.table.buffers import REMOVE
 from sparkflow.state.table.fields import Field
 from sparkflow.state.table.initializers import Normal, Uniform
 from sparkflow.state.table.value import TableLayout, TableValue
@@ -81,7 +81,7 @@ class MutableHashTable(Table):
     ) -> None:
         resource = OwnedCopy(spec, empty.copy())
         resource.initial, resource.checkpointed = empty, bool(checkpoint)
-        resource.use_buffer(TableBuffer(empty.layout, accumulating=False))
+        resource.use_buffer(empty.layout.replacing_buffer())
         strict = shared_name is not None
         shared = strict or (spec.name is not None and checkpoint)
         self._declare(resource, shared=shared, strict=strict)
@@ -92,6 +92,9 @@ class MutableHashTable(Table):
             general = self.accumulate
             methods["accumulate"] = shortcuts.accumulate(self._access, self._layout, general)
         return methods
+
+    def _gathered(self, value: TableValue) -> HashTable:
+        return static_copy(value.layout, *value.export())
 
     @property
     def optimizer(self) -> Optimizer | None:

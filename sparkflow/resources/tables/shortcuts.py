@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sparkflow.arrays.arithmetic import limits
+from sparkflow.state.buffers import FULL, LONGEST, number_range
 from sparkflow.state.copies.access import Access
-from sparkflow.state.copies.buffers import FULL, LONGEST, number_range
 from sparkflow.state.table.value import TableLayout
 
 Shortcuts: TypeAlias = dict[str, Callable[..., object]]  # by the name of the method

@@ -30,6 +30,9 @@ class Table(Keyed, abstract=True):
     def _shortcuts(self) -> shortcuts.Shortcuts:
         return {"lookup": shortcuts.lookup(self._access, self._layout, self.lookup)}
 
+    def _reduced(self) -> Table:
+        return self
+
     def lookup(self, keys: Any, default: Any = None, *, ragged: bool = False) -> Any:
         """The values of `keys`, shaped like the keys and then like a value. Also `table[keys]`.
 

@@ -62,7 +62,9 @@ class Vocabulary(Keyed):
                 BadValueError(f"the token {token!r} is at both {ids[again]} and {again} in {what}")
             )
         spec = Spec("Vocabulary", name, what, layout, mutable=False, options=options)
-        self._declare(OwnedCopy(spec, value))
+        resource = OwnedCopy(spec, value)
+        resource.checkpointed = False
+        self._declare(resource)
 
     @classmethod
     def from_counts(

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from sparkflow.errors import WriteError
-from sparkflow.state.copies.buffers import Buffer
+from sparkflow.state.buffers import Buffer
+from sparkflow.state.copies.buffers import lend_defaults
 from sparkflow.state.optimizers import Optimizer
 from sparkflow.state.protocols import Description, Layout, Method, P, R, V, Value
-from sparkflow.state.table.value import TableValue
 
 Scope = Literal["partition", "executor", "global"]
 
@@ -116,10 +116,11 @@ class LocalAccess(Access):
 
     def __init__(self, spec: Spec, device: str, value: Value) -> None:
         super().__init__(spec, device)
+        classes: Any = type(spec.layout), type(value)
+        lend_defaults(*classes)
         self.value: Any = value
         if not spec.mutable:  # only a restore changes it, and marks the new contents
-            assert isinstance(value, TableValue)
-            self.version = int((value.base or value).store.arrays.get("edition", [0])[0])
+            self.version = value.edition
 
     def use_buffer(self, buffer: Buffer) -> None:
         """Start buffering the single writes that `buffer` takes."""

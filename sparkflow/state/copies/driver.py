@@ -18,14 +18,13 @@ from sparkflow.errors import BadValueError, NotInitializedError, WriteError
 from sparkflow.files.batch_ids import Batches, Mark
 from sparkflow.files.cache.folder import CacheSettings, Folder
 from sparkflow.state import context, stack
+from sparkflow.state.buffers import Buffer
 from sparkflow.state.copies import loading
 from sparkflow.state.copies.access import Access, LocalAccess, Spec
-from sparkflow.state.copies.buffers import Buffer
 from sparkflow.state.copies.steps import Action, Share, Step, holding
+from sparkflow.state.display import Row
 from sparkflow.state.optimizers import Optimizer
 from sparkflow.state.protocols import Method, P, R, V, Value
-from sparkflow.state.table import drafts
-from sparkflow.state.variable.value import VariableValue
 
 # Modules whose import made a resource, and the packages whose code did. Shipping a function
 # looks for handles in those even when they are installed like libraries.
@@ -69,7 +68,7 @@ class DriverCopy(LocalAccess):
         self.replayed: dict[str, tuple[int, list[Mark]]] = {}  # by query: what was last skipped
         self.share: Share | None = None  # of a step that is under way, or was interrupted
         self.initial: Value | None = None  # what `reset` goes back to
-        self.checkpointed = True
+        self.checkpointed = True  # whether `Session.checkpoint` includes it, if it has a name
         self.strict = False  # whether it has a shared_name, which a second declaration never takes
         self.deployments: dict[Any, Deployment] = {}  # by cluster
         self.unreduced: dict[Any, bool] = {}  # maps that wrote here, and whether they still exist
@@ -99,9 +98,12 @@ class DriverCopy(LocalAccess):
     @property
     def nbytes(self) -> int:
         """The size of its arrays on the driver; 0 for an object, whose size is not known."""
-        if store := getattr(self.value, "store", None):
-            return sum(array.nbytes for array in list(store.arrays.values()))
-        return int(getattr(self.value, "nbytes", 0))
+        value: Value | None = self.value
+        return 0 if value is None else value.nbytes
+
+    def usage(self) -> dict[str, Row]:
+        """Its rows in the lists that its kind adds to `Session.stats`, by the key of the list."""
+        return {}
 
     def route(self, *, writing: bool = False) -> Access:
         task = context.current_task()
@@ -174,8 +176,7 @@ class DriverCopy(LocalAccess):
             return super().read(method, *args, **kw)
 
     def write(self, method: Method[V, P, R], *args: P.args, **kw: P.kwargs) -> R | None:
-        replaces = method is VariableValue.assign
-        if replaces and self.spec.scope == "executor":
+        if self.spec.scope == "executor" and method in self.spec.layout.overwrites:
             with self.merging:  # the value and the executors' copies are replaced in one step
                 with self.lock:
                     value: Any = self.current().copy()
@@ -208,8 +209,8 @@ class DriverCopy(LocalAccess):
                     "optimizer cannot change its kind; call sf.reduce(resource, mapped) first"
                 )
             layout = replace(layout, optimizer=optimizer)
-            value = drafts.for_optimizer(self.present(), layout)
-            initial = drafts.for_optimizer(self.initial, layout)
+            assert self.initial is not None
+            value, initial = self.present().under(layout), self.initial.under(layout)
 
             def forward() -> None:
                 self.redeclare(optimizer)

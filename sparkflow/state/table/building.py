@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import pyarrow.compute as pc
 
 from sparkflow.arrays.arithmetic import Array, runs
 from sparkflow.arrays.keys.keys import Column, Keys, take
@@ -11,6 +10,7 @@ from sparkflow.errors import BadValueError, with_values
 from sparkflow.state.progress import showing
 from sparkflow.state.protocols import MERGED
 from sparkflow.state.table.cells import Rows
+from sparkflow.state.table.fields import differing as differing
 from sparkflow.state.table.value import TableLayout, TableValue
 
 
@@ -35,14 +35,6 @@ def kept_rows(
     if repeats == "raise":
         _require_agreement(layout, keys, values, first.take(entries - 1))
     return first if repeats != "last" else order.take(np.append(starts[1:], len(order)) - 1)
-
-
-def differing(a: Column, b: Column) -> Array:
-    """Which rows of two columns differ. NaN equals NaN here."""
-    if not isinstance(a, np.ndarray):
-        return np.asarray(pc.not_equal(a, b).to_numpy(zero_copy_only=False))
-    unequal = (a != b) & ((a == a) | (b == b))
-    return np.asarray(unequal.any(axis=tuple(range(1, a.ndim))))
 
 
 def _require_agreement(layout: TableLayout, keys: Keys, values: list[Column], first: Array) -> None:

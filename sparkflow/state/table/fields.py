@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from sparkflow.arrays.arithmetic import Array, DType
@@ -124,3 +125,11 @@ class Field:
         elif missed is not None:
             np.copyto(values, default, where=missed.reshape(-1, *[1] * len(self.shape)))
         return values.reshape(shape + self.shape) if shape or self.shape else values.item()
+
+
+def differing(a: Column, b: Column) -> Array:
+    """Which rows of two columns differ. NaN equals NaN here."""
+    if not isinstance(a, np.ndarray):
+        return np.asarray(pc.not_equal(a, b).to_numpy(zero_copy_only=False))
+    unequal = (a != b) & ((a == a) | (b == b))
+    return np.asarray(unequal.any(axis=tuple(range(1, a.ndim))))

@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparkflow.arrays.arithmetic import Array, runs, subtract
 from sparkflow.arrays.keys.casting import exact
 from sparkflow.arrays.keys.index import mix
-from sparkflow.arrays.keys.keyindex import KeyIndex
 from sparkflow.arrays.keys.keys import Column, Keys
 from sparkflow.arrays.keys.store import Store
-from sparkflow.state.combiners.base import State, put_rows, rows_of
+from sparkflow.state.buffers import Buffer
+from sparkflow.state.combiners.base import State, put_rows
 from sparkflow.state.combiners.mean import divided
 from sparkflow.state.combiners.ufuncs import Sum
-from sparkflow.state.protocols import ABSENT, MERGED, REMOVED, SET, Scalar, Write
-from sparkflow.state.table.cells import Cells, Rows
+from sparkflow.state.numeric import Numeric, NumericKeys
+from sparkflow.state.optimizers import carried_over
+from sparkflow.state.protocols import ABSENT, MERGED, REMOVED, SET, Layout, Write
+from sparkflow.state.table import drafts
+from sparkflow.state.table.buffers import TableBuffer
+from sparkflow.state.table.cells import Rows
+from sparkflow.state.table.reading import ReadableTable
+from sparkflow.state.table.requests import are_parsed
 from sparkflow.state.table.schema import TableSchema
+
+_IN_PLACE = 4  # changes to more than one key in this many go into a copy of the table
 
 
 @dataclass(frozen=True, eq=False)
-class TableLayout(TableSchema):
+class TableLayout(TableSchema, Layout):
     """Makes, merges and splits the contents of tables with a schema.
 
     A saved `Mergeable` that holds a table names this class and its module.
     """
 
-    fixed_size: ClassVar[bool] = False
-    undoable: ClassVar[bool] = True
+    spooled: ClassVar[bool] = True
 
     @property
     def writes(self) -> tuple[Write, ...]:
@@ -63,111 +68,55 @@ class TableLayout(TableSchema):
             pieces[owner[rows[0]] % shards] = changes.take(rows)
         return pieces
 
+    def steps(self, changes: Rows | Iterable[Rows]) -> Iterator[Rows]:
+        for rows in [changes] if isinstance(changes, Rows) else changes:
+            yield from drafts.steps(rows)
 
-def _buckets(least: int, keys: int) -> int:
-    """The buckets of a dense table that started with `least`, and has held this many keys."""
-    while 5 * keys > 4 * least:
-        least *= 2
-    return least
+    def buffer(self) -> Buffer:
+        allowed = self.rule.task_writes
+        if "accumulate" in allowed:
+            return TableBuffer(self, (TableValue.accumulate,), accumulating=True)
+        return self.replacing_buffer() if allowed else Buffer()
+
+    def replacing_buffer(self) -> Buffer:
+        """The buffer for `insert` and `remove`, which the driver's copy has under any rule."""
+        return TableBuffer(self, (TableValue.insert, TableValue.remove), accumulating=False)
+
+    def numeric(self, options: Mapping[str, Any]) -> Numeric | None:
+        key, field = self.key_type.parts[0], self.fields[0]
+        single = self.key_type.form == "single" and not self.named
+        if not single or isinstance(key, type) or isinstance(field.part, type):
+            return None
+
+        def arguments(method: Write, keys: Array | None, values: Array) -> list[object]:
+            assert keys is not None
+            batch = Keys([keys.astype(key)], keys.shape)
+            parse = self.parse_values if method is TableValue.insert else self.parse_addends
+            return [batch, parse(values, batch)]
+
+        vocabulary = "num_oov_buckets" in options
+        fills = vocabulary or self.initializer is not None
+        keys = NumericKeys(key, field.default, fills, options.get("empty_key"), vocabulary)
+        return Numeric(field.part, field.shape, TableValue.plain_arrays, arguments, keys)
+
+    @property
+    def served_reads(self) -> tuple[Callable[..., Any], ...]:
+        t = TableValue
+        return t.get, t.get_one, t.contains, t.size, t.num_buckets, t.export
+
+    def accepts(self, method: Callable[..., Any], arguments: Sequence[Any]) -> bool:
+        return are_parsed(self, method.__name__, arguments)
 
 
 def _keys(rows: Rows) -> Keys:
     return Keys(rows.keys, (len(rows),))
 
 
-class TableValue:
+class TableValue(ReadableTable):
     """A hash table in flat arrays. A write that raises stores nothing. Not thread-safe."""
 
-    def __init__(self, layout: TableLayout, store: Store, base: TableValue | None = None) -> None:
-        self.layout, self.store, self.base = layout, store, base
-        self.stamp = 0
-        self.index = KeyIndex(layout.key_type, store)
-        extras = layout.extras(changes=base is not None)
-        self.cells = Cells(layout.fields, layout.rule, extras, store, changes=base is not None)
-
-    def get(self, keys: Keys) -> tuple[list[Column], Array]:
-        """The values of some keys, with anything for a miss, and which keys were found."""
-        rows = self._get(keys)
-        return self._finish(rows), (rows.marks & MERGED).view(bool)
-
-    def get_one(self, key: int | str | bytes) -> Scalar:
-        """The value of one valid key of a plain table, or None."""
-        entry = self.index.find_one(key.encode() if isinstance(key, str) else key)
-        mark = self.cells.marks.item(entry)
-        if mark == ABSENT:
-            return None if self.base is None else self.base.get_one(key)
-        if self.base is None and self.layout.rule.plain:
-            return self.cells.item(entry)
-        (values,), found = self.get(self.layout.key_type.parse(key, self.layout.what))
-        return values.tolist()[0] if found[0] else None
-
-    def contains(self, keys: Keys) -> Array:
-        """Which keys have a value."""
-        marks = self.cells.marks.take(self.index.find(keys))
-        found: Array = (marks & MERGED).view(bool)
-        return found if self.base is None else found | (marks == ABSENT) & self.base.contains(keys)
-
-    def size(self) -> int:
-        """How many keys have a value."""
-        if self.base is None:
-            return self.cells.live
-        touched = self.index.columns(self.cells.occupied(len(self.index)))
-        hidden = self.base.contains(Keys(touched, (len(touched[0]),)))
-        return self.base.size() - int(hidden.sum()) + self.cells.live
-
-    def num_buckets(self) -> int:
-        """The buckets of a dense table."""
-        if self.base is not None:
-            return _buckets(self.base.num_buckets(), self.size())
-        return _buckets(self.store.arrays["buckets"].item(0), self.cells.peak)
-
-    def export(self) -> tuple[list[Column], list[Column]]:
-        """Copies of the live keys and values."""
-        rows = (self if self.base is None else self.copy()).rows()
-        return rows.keys, self._finish(rows)
-
-    def rows(self, entries: Array | None = None) -> Rows:
-        """Copies of this layer's own rows as they are kept: all of them, or some entries."""
-        entries = self.cells.occupied(len(self.index)) if entries is None else entries
-        extras = rows_of(self.cells.extras(), entries)
-        return replace(self.cells.read(entries), keys=self.index.columns(entries), extras=extras)
-
-    def _get(self, keys: Keys) -> Rows:
-        if self.base is not None and not len(self.index):
-            return self.base._get(keys)
-        entries = self.index.find(keys)
-        full = self.base is None and self.cells.live == len(self.index)  # spares a gather
-        mine = self.cells.read(entries, (entries != 0).view(np.uint8) if full else None)
-        if self.base is None or (mine.marks & REMOVED).all():
-            return mine
-        theirs = self.base._get(keys)
-        if self.layout.initializer:
-            new = np.flatnonzero((mine.marks == MERGED) & (theirs.marks == ABSENT))
-            put_rows(theirs.values, new, self._initial_state(keys.take(new)), self.layout.what)
-            theirs.marks[new] = MERGED
-        untouched = mine.marks == ABSENT
-        both = np.flatnonzero((mine.marks == MERGED) & (theirs.marks != ABSENT))
-        values, base_values = mine.values[0], theirs.values[0]
-        if isinstance(values, np.ndarray):
-            if len(both):
-                old, what = rows_of(theirs.values, both), self.layout.what
-                old[0] = old[0].astype(values.dtype, copy=False)
-                merged = self.layout.rule.merge(old, rows_of(mine.values, both), what)
-                put_rows(mine.values, both, merged, what)
-            for column, base_column in zip(mine.values, theirs.values, strict=True):
-                column[untouched] = base_column[untouched]
-        else:
-            mine.values[0] = pc.if_else(pa.array(untouched), base_values, values)
-        mine.marks = np.where(untouched, theirs.marks, mine.marks)
-        return mine
-
-    def _finish(self, rows: Rows) -> list[Column]:
-        """Kept values as users see them: means divided, and in the declared type."""
-        rule, dtype = self.layout.rule, self.layout.fields[0].part
-        if isinstance(dtype, type) or (rule.plain and rows.values[0].dtype == dtype):
-            return rows.values
-        rows.values[0][rows.marks & MERGED == 0] = 0
-        return [exact(rule.finish(rows.values), dtype, f"a value of {self.layout.what}")]
+    layout: TableLayout
+    base: TableValue | None
 
     def insert(self, keys: Keys, values: list[Column]) -> None:
         """Set the values of some keys. Of repeated keys, the last wins."""
@@ -196,10 +145,6 @@ class TableValue:
         elif len(keys):
             with self._starting(keys) as entries:
                 self.cells.update(entries, np.asarray(values), self.layout.what)
-
-    def _initial_state(self, keys: Keys) -> State:
-        values, rule = self.layout.initial(keys), self.layout.rule
-        return [values] if rule.plain else rule.assigned(values)
 
     @contextlib.contextmanager
     def _starting(self, keys: Keys) -> Iterator[Array]:
@@ -241,22 +186,6 @@ class TableValue:
         self.accumulate(keys, step)
         shaped = zip(after.values(), state, strict=True)
         self._keep_state(keys, [new.reshape(old.shape) for new, old in shaped])
-
-    def optimizer_state(self, keys: Keys) -> State:
-        """A copy of each part of the optimizer's state. It is zeros before a key's first step."""
-        parts = len(self.layout.require_optimizer()._parts)
-        if not parts:
-            return []
-        entries = self.index.find(keys)
-        extras, marks = rows_of(self.cells.extras(), entries), self.cells.marks.take(entries)
-        for column in extras:
-            column[marks == ABSENT] = 0
-        if self.base is not None:
-            old = np.flatnonzero((extras[parts] == 0) & (marks & REMOVED == 0))
-            put_rows(
-                extras[:parts], old, self.base.optimizer_state(keys.take(old)), self.layout.what
-            )
-        return extras[:parts]
 
     def _keep_state(self, keys: Keys, state: State) -> None:
         if state:
@@ -343,6 +272,36 @@ class TableValue:
 
     def freeze(self) -> dict[str, Array]:
         return self.store.arrays | self.index.used() | self.cells.used(len(self.index))
+
+    def successor(
+        self, changes: Sequence[Any], is_lent: Callable[[], bool]
+    ) -> tuple[TableValue, Callable[[], None]]:
+        count = sum(map(len, changes))
+        if count * _IN_PLACE > len(self.index) or is_lent():
+            return self._copy_with_room(count), lambda: None
+        steps = (rows for part in changes for rows in self.layout.steps(part))
+        arrays, undo = drafts.in_place(self.layout, self.store.arrays, self.index, steps)
+        return self.layout.thaw(arrays), undo
+
+    def _copy_with_room(self, rows: int) -> TableValue:
+        """A copy that takes `rows` more keys without moving its values, and so holding them twice.
+
+        Room that is never written takes no memory.
+        """
+        shared = self.freeze()
+        draft = self.layout.thaw(shared)
+        draft.cells.reserve(len(self.index) + rows)
+        own = draft.store.arrays
+        own.update({name: array.copy() for name, array in shared.items() if own[name] is array})
+        draft.index.reserve(rows)
+        return draft
+
+    def under(self, layout: TableLayout) -> TableValue:
+        arrays = carried_over(self.store.arrays, self.layout.optimizer, layout.optimizer)
+        for name, (dtype, shape) in layout.extras(changes=False).items():
+            if name not in arrays:
+                arrays[name] = np.zeros((len(arrays["mark"]), *shape), dtype)
+        return layout.thaw(arrays)
 
 
 class _Merger:

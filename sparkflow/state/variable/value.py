@@ -2,58 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from types import EllipsisType
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sparkflow.arrays.arithmetic import NUMERIC, Array, DType, add, subtract
-from sparkflow.arrays.keys.casting import as_numbers, exact, read_only, widened
+from sparkflow.arrays.arithmetic import NUMERIC, Array, add, subtract
+from sparkflow.arrays.keys.casting import exact, read_only
 from sparkflow.arrays.keys.store import Store
-from sparkflow.errors import BadIndexError, BadTypeError, BadValueError
-from sparkflow.state.combiners.base import ONE_RUN, Combiner, Form, State
-from sparkflow.state.combiners.ufuncs import add_rows, sum_repeats
-from sparkflow.state.optimizers import PREFIX, Optimizer, OptimizerState
-from sparkflow.state.protocols import ABSENT, MERGED, REMOVED, SET, Description, Write
+from sparkflow.state.buffers import Buffer
+from sparkflow.state.combiners.base import ONE_RUN, State
+from sparkflow.state.combiners.ufuncs import add_rows
+from sparkflow.state.numeric import Numeric
+from sparkflow.state.optimizers import PREFIX, OptimizerState, carried_over
+from sparkflow.state.protocols import ABSENT, MERGED, REMOVED, SET, Layout, Value, Write
+from sparkflow.state.variable.buffers import ScalarBuffer, ScatterBuffer
 from sparkflow.state.variable.changes import VariableChanges, VariableMerger
+from sparkflow.state.variable.patched import PatchedArray, or_zeros
+from sparkflow.state.variable.schema import VariableSchema
 
 _MARK, _STAMP = range(2)
 
 
 @dataclass(frozen=True)
-class VariableLayout:
-    """A variable's type, shape, rule and optimizer, and the checks that need no more than those."""
+class VariableLayout(VariableSchema, Layout):
+    """Makes, merges and splits the contents of variables with a schema.
+
+    A saved `Mergeable` that holds a variable names this class and its module.
+    """
 
     fixed_size: ClassVar[bool] = True
-    undoable: ClassVar[bool] = True
-
-    dtype: DType
-    shape: tuple[int, ...]
-    rule: Combiner
-    what: str = field(compare=False)
-    optimizer: Optimizer | None = None
-
-    @property
-    def wide(self) -> DType:
-        """The type in which changes are kept."""
-        return self.rule.working_dtype(self.dtype)
-
-    @cached_property
-    def columns(self) -> dict[str, Form]:
-        """The columns of the rule's state."""
-        return self.rule.columns(self.wide, self.shape)
 
     @property
     def writes(self) -> tuple[Write, ...]:
         v = VariableValue
         return v.assign, v.assign_add, v.scatter_add, v.accumulate, v.apply_gradient
-
-    def describe(self) -> Description:
-        return {"type": self.dtype.name, "shape": self.shape, "merge rule": self.rule}
 
     def create(self, initial: Array) -> VariableValue:
         """A whole value that starts at `initial`."""
@@ -72,80 +58,63 @@ class VariableLayout:
             return [changes, *[None] * (shards - 1)]
         return changes.split(shards)
 
-    def numbers(self, value: ArrayLike) -> Array:
-        """Check the numbers of a write, and give them in the type in which changes are kept."""
-        return widened(value, self.dtype, self.wide, f"the value for {self.what}")
+    def join(self, pieces: list[VariableChanges]) -> VariableChanges:
+        return VariableChanges.join(pieces)
 
-    def parse(self, value: ArrayLike, shape: tuple[int, ...] | None = None) -> Array:
-        """Check a value, or a change, and spread it over `shape` (by default, the variable's)."""
-        shape = self.shape if shape is None else shape
-        array = self.numbers(value)
-        if array.shape == shape:
-            return array
-        try:
-            return np.broadcast_to(array, shape)
-        except ValueError:
-            raise BadValueError(
-                f"the value for {self.what} has shape {array.shape}; expected {shape}"
-            ) from None
+    def buffer(self) -> Buffer:
+        v, allowed = VariableValue, self.rule.task_writes
+        if not self.shape and "accumulate" in allowed:
+            adding = self.rule.additive and self.rule.merges
+            return ScalarBuffer(self, (v.accumulate, v.assign_add) if adding else (v.accumulate,))
+        if len(self.shape) == 1 and "scatter_add" in allowed:
+            return ScatterBuffer(self, (v.scatter_add,))
+        return Buffer()
 
-    def parse_indices(self, indices: ArrayLike) -> Array:
-        """Check row numbers. Negative ones are refused: -1 is usually a lookup that missed."""
-        what = f"an index into {self.what}"
-        if not self.shape:
-            raise BadValueError(f"{self.what} is a scalar, so it has no rows to index")
-        array = as_numbers(indices, what)
-        if array.dtype.kind == "b":
-            raise BadTypeError(f"{what} is a bool; pass np.flatnonzero(mask), or cast it to int")
-        rows = exact(array, np.dtype(np.intp), what)
-        if rows.size and not 0 <= rows.min() <= rows.max() < self.shape[0]:
-            bad = rows.min() if rows.min() < 0 else rows.max()
-            raise BadIndexError(f"{what} is {bad}, outside 0..{self.shape[0] - 1}")
-        return rows
+    def checked(self, method: Write, arguments: Sequence[Any]) -> Sequence[Any]:
+        if method is VariableValue.apply_gradient:
+            return self.parse_gradient(*arguments)
+        if method is VariableValue.assign:
+            return [exact(self.parse(*arguments), self.dtype, self.what)]
+        if method is not VariableValue.accumulate or self.rule.adds:
+            self.require_numbers()
+        if method is VariableValue.scatter_add:
+            return self.parse_rows(*arguments)
+        if method is VariableValue.accumulate:
+            return [self.parse_batch(*arguments)]
+        return [self.parse(*arguments)]
 
-    def parse_rows(self, indices: ArrayLike, values: ArrayLike) -> tuple[Array, Array]:
-        """Check row numbers and a change for each, and flatten both to one leading axis."""
-        rows = self.parse_indices(indices)
-        array = self.parse(values, rows.shape + self.shape[1:])
-        return rows.reshape(-1), array.reshape(rows.size, *self.shape[1:])
+    def numeric(self, options: Mapping[str, Any]) -> Numeric:
+        def arguments(method: Write, rows: Array | None, values: Array) -> list[Array]:
+            return [values] if rows is None else [rows, values]
 
-    def parse_batch(self, value: ArrayLike) -> Array:
-        """Check one value or a batch of them, and give it as a batch."""
-        array = self.numbers(value)
-        if array.shape == self.shape:
-            return array[np.newaxis]
-        if array.shape == (0,) or (array.ndim and array.shape[1:] == self.shape):
-            return array.reshape(len(array), *self.shape)
-        raise BadValueError(
-            f"the value for {self.what} has shape {array.shape}; expected {self.shape}, "
-            "or that with one leading axis of rows"
-        )
+        return Numeric(self.dtype, self.shape, VariableValue.snapshot, arguments)
 
-    def parse_gradient(
-        self, gradient: ArrayLike, indices: ArrayLike | None = None
-    ) -> tuple[Array, Array | None]:
-        """Check a gradient. With `indices`, give the distinct rows and a sum for each."""
-        if self.optimizer is None:
-            raise BadValueError(
-                f"{self.what} has no optimizer to apply a gradient; declare it with "
-                "optimizer=sf.optim.SGD(0.1), say"
-            )
-        rows = None
-        if indices is None:
-            values = self.parse(gradient)
-        else:
-            rows, values = sum_repeats(*self.parse_rows(indices, gradient), self.what)
-        if not np.isfinite(values).all():
-            raise BadValueError(f"the gradient for {self.what} has a NaN or an infinity")
-        return values, rows
+    @property
+    def overwrites(self) -> tuple[Write, ...]:
+        return (VariableValue.assign,)
 
-    def require_numbers(self) -> None:
-        """Raise unless its elements can be added to."""
-        if self.dtype.kind == "b":
-            raise BadTypeError(f"{self.what} holds bools, which cannot be added to")
+    @property
+    def served_reads(self) -> tuple[Callable[..., Any], ...]:
+        return (VariableValue.take,)
+
+    @property
+    def pulled_reads(self) -> tuple[Callable[..., Any], ...]:
+        return (VariableValue.snapshot,)
+
+    def sendable(self, method: Callable[..., Any], arguments: Sequence[Any]) -> Sequence[Array]:
+        if method is VariableValue.take:
+            return (self.parse_indices(*arguments),)
+        if method is VariableValue.scatter_add:
+            return self.parse_indices(arguments[0]), self.numbers_as_given(arguments[1])
+        if method is VariableValue.apply_gradient and arguments[1] is not None:
+            return self.numbers_as_given(arguments[0]), self.parse_indices(arguments[1])
+        return (self.numbers_as_given(arguments[0]),)
+
+    def accepts(self, method: Callable[..., Any], arguments: Sequence[Any]) -> bool:
+        return True  # each method of the value checks its own arguments
 
 
-class VariableValue:
+class VariableValue(Value):
     """One array. Every write checks first, so an error changes nothing. Not thread-safe."""
 
     def __init__(
@@ -295,7 +264,6 @@ class VariableValue:
         return OptimizerState(layout.optimizer, layout.shape, layout.dtype, self.store, base)
 
     def count_rows(self, rows: int) -> None:
-        """Add a task's rows to an overlay that outlives it: its weight under "replica_mean"."""
         if "rows" not in self.store.arrays:
             self.store.allocate("rows", (), np.int64)
         self.store.arrays["rows"] += rows
@@ -340,3 +308,71 @@ class VariableValue:
 
     def freeze(self) -> dict[str, Array]:
         return dict(self.store.arrays)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in list(self.store.arrays.values()))
+
+    def draft(self) -> Value:
+        return PatchedVariable(self) if self.layout.rule.additive else super().draft()
+
+    def under(self, layout: VariableLayout) -> VariableValue:
+        return layout.thaw(carried_over(self.store.arrays, self.layout.optimizer, layout.optimizer))
+
+
+class PatchedVariable(VariableValue):
+    """Goes on from an overlay under an additive rule, and is valid until that is written.
+
+    It does the arithmetic that the overlay would, so the two agree to the last bit. The first
+    write to the whole variable gives it a whole array of its own.
+    """
+
+    def __init__(self, below: VariableValue) -> None:
+        assert below.base is not None
+        layout, own = below.layout, below.store.arrays
+        super().__init__(layout, Store({"state": own["state"].copy()}), below.base)
+        self._below = below
+        self._changes = PatchedArray(or_zeros(own.get("value"), *layout.columns["value"]))
+        self._trained = Store()
+        forms = layout.optimizer._forms(layout.dtype, layout.shape) if layout.optimizer else {}
+        for part, form in forms.items():
+            name = PREFIX + part
+            array = or_zeros(own.get(name, below.base.store.arrays.get(name)), *form)
+            patched: Any = PatchedArray(array) if array.ndim else array.copy()
+            self._trained.arrays[name] = patched
+
+    @property
+    def _is_whole(self) -> bool:
+        return "value" in self.store.arrays
+
+    def state(self, rows: Array | EllipsisType = ...) -> State:
+        if rows is not ... or self._is_whole:
+            return super().state(rows)
+        # A view would be of the overlay's array or its base's.
+        whole = np.require(self._below.state()[0], self.layout.wide, "O")
+        if self._changes.patches:
+            touched = np.array(list(self._changes.patches))
+            whole[:, touched] = super().state(touched)[0]
+        return [whole]
+
+    def _held(self, rows: Array | EllipsisType = ...) -> State:
+        return super()._held(rows) if self._is_whole else [self._changes[rows][None]]
+
+    def _own(self, name: str = "value") -> Array:
+        if not self._is_whole:
+            self.store.arrays["value"] = self._changes[...]
+        return super()._own(name)
+
+    def _add_rows(self, rows: Array, values: Array) -> None:
+        if self._is_whole:
+            super()._add_rows(rows, values)
+            return
+        touched, places = np.unique(rows, return_inverse=True)
+        totals = self._changes[touched]
+        add_rows(totals, places, values, self.layout.what)
+        self._changes[touched] = totals
+
+    def _optimizer(self) -> OptimizerState:
+        layout = self.layout
+        assert layout.optimizer is not None
+        return OptimizerState(layout.optimizer, layout.shape, layout.dtype, self._trained, None)

@@ -9,13 +9,11 @@ import numpy as np
 
 from sparkflow.arrays.arithmetic import Array, limits
 from sparkflow.arrays.keys.index import TagIndex
-from sparkflow.arrays.keys.keys import Keys
 from sparkflow.arrays.keys.store import Store
+from sparkflow.state.buffers import number_range
 from sparkflow.state.copies.access import Access, Spec
-from sparkflow.state.copies.buffers import number_range
+from sparkflow.state.numeric import Numeric, NumericKeys
 from sparkflow.state.protocols import MERGED, REMOVED
-from sparkflow.state.table.value import TableLayout, TableValue
-from sparkflow.state.variable.value import VariableLayout, VariableValue
 from sparkflow.tasks.compiled.memory import Log, Memory, Slots
 from sparkflow.tasks.compiled.parts import (
     LOG_WORDS,
@@ -30,7 +28,6 @@ from sparkflow.tasks.functions.undo import write_surely
 
 _FETCHED_BYTES = 64 * 2**20
 _FEW = 512  # writes, which are then cheaper through the copy's buffer than as arrays
-_TABLES = ("HashTable", "MutableHashTable", "MutableDenseHashTable", "ShardedTable", "Vocabulary")
 
 
 class Handle(Protocol):
@@ -53,28 +50,25 @@ def is_handle(item: object) -> TypeGuard[Handle]:
 
 def describe(spec: Spec, slots: Slots) -> Resource | Foreign:
     """The part for a resource."""
-    layout = spec.layout
     if spec.scope != "partition":
         return Foreign(
             f"{spec.what} has scope={spec.scope!r}, so other tasks would see its reads and writes "
             "a whole batch late; use scope='partition', or leave out compile=True"
         )
-    if spec.kind == "Variable" and isinstance(layout, VariableLayout):
-        found = _variable(spec, layout, slots)
-    elif spec.kind in _TABLES and isinstance(layout, TableLayout):
-        found = _table(spec, layout, slots)
-    else:
-        found = None
-    return found or Foreign(
-        f"{spec.what} is neither a variable of numbers nor a table from integers to numbers; use "
-        "it in a map of its own, or leave out compile=True"
-    )
+    numeric = spec.layout.numeric(spec.options)
+    if numeric is None or (kind := kind_of(numeric.dtype)) is None:
+        return Foreign(
+            f"{spec.what} is neither a variable of numbers nor a table from integers to numbers; "
+            "use it in a map of its own, or leave out compile=True"
+        )
+    if numeric.keys is None:
+        return _array(spec, numeric, kind, slots)
+    return _keyed(spec, numeric, numeric.keys, kind, slots)
 
 
-def _variable(spec: Spec, layout: VariableLayout, slots: Slots) -> Resource | None:
-    if (kind := kind_of(layout.dtype)) is None:
-        return None
-    shape, integers = layout.shape, number_range(layout.dtype, adding=layout.rule.adds)
+def _array(spec: Spec, numeric: Numeric, kind: type, slots: Slots) -> Resource:
+    rule, shape = spec.layout.rule, numeric.shape
+    integers = number_range(numeric.dtype, adding=rule.adds)
     whole = Write(slots.take(LOG_WORDS), "accumulate", None, shape, integers)
     writes = {"accumulate": whole, "assign_add": whole}
     if shape:
@@ -83,59 +77,56 @@ def _variable(spec: Spec, layout: VariableLayout, slots: Slots) -> Resource | No
             slots.take(LOG_WORDS), "scatter_add", rows, shape[1:], integers
         )
     contents = slots.tensor(kind, len(shape)) if shape else Scalar(slots.take(), kind)
-    allowed = tuple(pair for pair in writes.items() if pair[0] in layout.rule.task_writes)
+    allowed = tuple(pair for pair in writes.items() if pair[0] in rule.task_writes)
     return Resource(spec.what, slots.take(), kind, contents, allowed)
 
 
-def _table(spec: Spec, layout: TableLayout, slots: Slots) -> Resource | None:
-    key, field = layout.key_type.parts[0], layout.fields[0]
-    if layout.key_type.form != "single" or layout.named:
-        return None
-    if isinstance(key, type) or isinstance(field.part, type) or not (kind := kind_of(field.part)):
-        return None
-    keys, vocabulary = (limits(key)[0], min(limits(key)[1], 2**63 - 1)), spec.kind == "Vocabulary"
+def _keyed(spec: Spec, numeric: Numeric, keys: NumericKeys, kind: type, slots: Slots) -> Resource:
+    rule, shape, (low, high) = spec.layout.rule, numeric.shape, limits(keys.dtype)
     index = Index(
         slots.tensor(np.int32, 1),
         slots.tensor(np.uint64, 1),
         slots.tensor(np.uint8, 1),
-        slots.tensor(kind, 1 + len(field.shape)),
-        None if field.default is None else slots.tensor(kind, 1 + len(field.shape)),
-        vocabulary or layout.initializer is not None,
+        slots.tensor(kind, 1 + len(shape)),
+        None if keys.default is None else slots.tensor(kind, 1 + len(shape)),
+        keys.fills,
         slots.take(),
         slots.take(),
         slots.take(LOG_WORDS),
     )
-    integers = number_range(field.part, adding=layout.rule.adds)
+    bounds, integers = (low, min(high, 2**63 - 1)), number_range(numeric.dtype, adding=rule.adds)
     writes = tuple(
-        (method, Write(slots.take(LOG_WORDS), method, keys, field.shape, integers))
+        (method, Write(slots.take(LOG_WORDS), method, bounds, shape, integers))
         for method in ("accumulate", "insert")
-        if method in layout.rule.task_writes
+        if method in rule.task_writes
     )
-    empty = spec.options.get("empty_key")
-    return Resource(spec.what, slots.take(), kind, index, writes, keys, empty, vocabulary)
+    return Resource(
+        spec.what, slots.take(), kind, index, writes, bounds, keys.empty_key, keys.is_vocabulary
+    )
+
+
+def _numeric(spec: Spec) -> Numeric:
+    """What a resource that `describe` took says of itself."""
+    numeric = spec.layout.numeric(spec.options)
+    assert numeric is not None
+    return numeric
 
 
 def read(resource: Resource, handle: Handle, memory: Memory) -> Fetcher | None:
     """Put a resource in its slots. Gives a `Fetcher` if its contents are not plain arrays here."""
     access, index = handle._reader(), resource.contents
+    numeric = _numeric(access.spec)
     if not isinstance(index, Index):
-        memory.put(index, access.read(VariableValue.snapshot))
+        memory.put(index, access.read(numeric.read))
         return None
-    layout = access.spec.layout
-    assert isinstance(layout, TableLayout)
     if index.default is not None:
-        memory.put(index.default, layout.fields[0].default[None])
-    arrays = None if index.fills else access.read(_plain_arrays)
+        assert numeric.keys is not None and numeric.keys.default is not None
+        memory.put(index.default, numeric.keys.default[None])
+    arrays = None if index.fills else access.read(numeric.read)
     if arrays is None:
-        return Fetcher(index, handle, memory, layout.fields[0].shape)
+        return Fetcher(index, handle, memory, numeric.shape)
     _put_index(index, arrays, memory)
     return None
-
-
-def _plain_arrays(table: TableValue) -> dict[str, Array] | None:
-    whole = table.base if table.base is not None and not len(table.index) else table
-    plain = type(whole) is TableValue and whole.base is None and whole.layout.rule.plain
-    return whole.store.arrays if plain and type(table) is TableValue else None
 
 
 def _put_index(index: Index, arrays: dict[str, Array], memory: Memory) -> None:
@@ -185,6 +176,9 @@ class Writer:
     def __init__(self, resource: Resource, write: Write, handle: Handle, memory: Memory) -> None:
         self._kind, self._write, self._copy = resource.kind, write, handle._writer()
         self._copy.require_writable(write.method)
+        spec = self._copy.spec
+        self._method = next(each for each in spec.layout.writes if each.__name__ == write.method)
+        self._arguments = _numeric(spec).arguments
         self._keyed = int(write.keys is not None)
         self._width = self._keyed + math.prod(write.shape)
         self.log = Log(memory, write.log)
@@ -194,22 +188,15 @@ class Writer:
         start, end = self.log.ends.item(first), self.log.ends.item(last)
         if start == end:
             return
-        copy, layout, shape = self._copy, self._copy.spec.layout, self._write.shape
+        copy, method, shape = self._copy, self._method, self._write.shape
         keys = self.log.data[start : end : self._width]
         records = self.log.numbers(self._kind)[start:end].reshape(-1, self._width)
         values = records[:, self._keyed :].reshape(-1, *shape)
-        table = isinstance(layout, TableLayout)
-        method = getattr(TableValue if table else VariableValue, self._write.method)
         if len(keys) < _FEW and not shape and method in copy.buffer.methods:
             items = (values.astype(bool) if self._kind is np.bool_ else values).tolist()
             if self._keyed:
                 items = [item for pair in zip(keys.tolist(), items, strict=True) for item in pair]
             write_surely(copy, items)
-        elif isinstance(layout, TableLayout):
-            batch = Keys([keys.astype(layout.key_type.parts[0])], keys.shape)
-            if method is TableValue.insert:
-                write_surely(copy, [], method, batch, layout.parse_values(values, batch))
-            else:
-                write_surely(copy, [], method, batch, layout.parse_addends(values, batch))
         else:
-            write_surely(copy, [], method, *([keys] if self._keyed else []), values)
+            arguments = self._arguments(method, keys if self._keyed else None, values)
+            write_surely(copy, [], method, *arguments)

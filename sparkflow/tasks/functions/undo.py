@@ -16,15 +16,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from sparkflow.arrays.columns.results import BATCH_BYTES, detached
-from sparkflow.arrays.keys.casting import exact
 from sparkflow.arrays.keys.keys import Keys
-from sparkflow.arrays.keys.store import Store
 from sparkflow.errors import WriteError
+from sparkflow.state.buffers import FULL
 from sparkflow.state.copies.access import Access, Spec
-from sparkflow.state.copies.buffers import FULL, task_buffer
-from sparkflow.state.protocols import Layout, Method, P, R, V, Value, Write
-from sparkflow.state.variable.patched import PatchedVariable
-from sparkflow.state.variable.value import VariableLayout, VariableValue
+from sparkflow.state.protocols import Method, P, R, V, Value, Write
 from sparkflow.tasks.functions.binding import ENDED, Binding, Bound, Mode, Outcome, TaskCopy
 from sparkflow.tasks.functions.site import TaskSite
 
@@ -183,13 +179,13 @@ class HeldCopy(TaskCopy):
         self._noted_bytes = 0  # since writes were last kept
         self._edition = 0  # how often kept writes have changed the copy
         if not undo.overlap:
-            self.buffer, self.memo = task_buffer(copy.spec.layout), copy.memo
+            self.buffer, self.memo = copy.spec.layout.buffer(), copy.memo
             self.pending = self.buffer.pending
         self._notes = _Notes(self.pending)
 
     def write(self, method: Method[V, P, R], *args: P.args, **kw: P.kwargs) -> R | None:
         self.require_writable(method.__name__)
-        noted = _Noted(method, _checked(self.spec.layout, method, args))
+        noted = _Noted(method, _detached(self.spec.layout.checked(method, args)))
         with self.lock:
             notes = self._own_notes()
             if notes is None:
@@ -319,25 +315,11 @@ def _runs(items: list[Any]) -> Iterator[_Noted | list[Any]]:
 
 
 def _draft(value: Value) -> Value:
-    """A value that starts as this one, and can be written without changing it."""
-    if isinstance(value, VariableValue) and value.layout.rule.additive:
-        return PatchedVariable(value)
-    return value.overlay(Store())
+    return value.draft()
 
 
-def _checked(layout: Layout, method: Write, arguments: Sequence[Any]) -> list[object]:
-    """Copies of a write's arguments. A table's handle has checked them, and a variable's not."""
-    if isinstance(layout, VariableLayout):
-        if method is VariableValue.apply_gradient:
-            arguments = layout.parse_gradient(*arguments)
-        elif method is VariableValue.scatter_add:
-            arguments = layout.parse_rows(*arguments)
-        elif method is VariableValue.accumulate:
-            arguments = [layout.parse_batch(*arguments)]
-        elif method is VariableValue.assign:
-            arguments = [exact(layout.parse(*arguments), layout.dtype, layout.what)]
-        else:
-            arguments = [layout.parse(*arguments)]
+def _detached(arguments: Sequence[Any]) -> list[object]:
+    """Copies of a write's arguments."""
     return [
         Keys(detached(part.columns), part.shape) if isinstance(part, Keys) else detached(part)
         for part in arguments

@@ -19,7 +19,6 @@ from sparkflow.commit.scopes.partition.task import SnapshotBinding
 from sparkflow.errors import CacheError, SparkflowError
 from sparkflow.state.copies.access import ShippedData
 from sparkflow.state.protocols import Method, P, R, V, Value
-from sparkflow.state.variable.value import VariableValue
 from sparkflow.tasks.functions.binding import Mode, Outcome, TaskCopy
 from sparkflow.tasks.functions.site import TaskSite
 
@@ -148,7 +147,7 @@ class ExecutorCopy(TaskCopy):
 
     def finish(self, rows: int) -> Outcome:
         if self._written and self.spec.layout.rule.per_replica:
-            self.write(VariableValue.count_rows, rows)
+            self.write(type(self._snapshot).count_rows, rows)
         return Outcome(copies=tuple(self._written))
 
     def close(self) -> None:

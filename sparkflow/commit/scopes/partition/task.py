@@ -6,8 +6,8 @@ from collections.abc import Container
 from typing import Any
 
 from sparkflow.arrays.keys.store import Store
+from sparkflow.state.buffers import Buffer
 from sparkflow.state.copies.access import LocalAccess, ShippedData, Spec
-from sparkflow.state.copies.buffers import Buffer, task_buffer
 from sparkflow.state.protocols import Method, P, R, V
 from sparkflow.tasks.functions.binding import Mode, Outcome, TaskCopy
 from sparkflow.tasks.functions.site import TaskSite
@@ -23,7 +23,7 @@ class Replica(LocalAccess, TaskCopy):
         value.stamp = stamp
         super().__init__(spec, f"executor:{site.folder.executor}", value)
         if spec.scope == "partition":
-            self.use_buffer(task_buffer(spec.layout))
+            self.use_buffer(spec.layout.buffer())
 
     def write(self, method: Method[V, P, R], *args: P.args, **kw: P.kwargs) -> R | None:
         self.require_writable(method.__name__)

@@ -9,10 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from sparkflow.arrays.arithmetic import NUMERIC, Array
-from sparkflow.arrays.keys.casting import exact, numbers_for
 from sparkflow.arrays.keys.keys import Keys
 from sparkflow.commit.scopes.server.messages import Item, Request, to_error
 from sparkflow.commit.scopes.server.pushes import PushLog
@@ -20,7 +17,6 @@ from sparkflow.commit.scopes.server.settings import Address
 from sparkflow.errors import LimitError, ServerError, SparkflowError
 from sparkflow.state.copies.access import ShippedData, Spec
 from sparkflow.state.protocols import Method, P, R, V, Write
-from sparkflow.state.variable.value import VariableLayout, VariableValue
 from sparkflow.tasks.functions.binding import ENDED, Mode, Outcome, TaskCopy
 from sparkflow.tasks.functions.site import TaskSite
 
@@ -44,7 +40,7 @@ class RemoteBinding:
 class RemoteCopy(TaskCopy):
     """One task's line to a global resource. Its threads may share it.
 
-    Up to `staleness` writes wait, and go with the next request. While some wait, a variable that
+    Up to `staleness` writes wait, and go with the next request. While some wait, a value that
     was pulled whole is read from that copy with them applied. Every other read asks the server.
     So a task always reads its own writes.
     """
@@ -59,7 +55,6 @@ class RemoteCopy(TaskCopy):
             self._link, self._limit = Client(server, spec.id, spec.what), server.message_bytes
         self._room = min(_WAITING_BYTES, self._limit // 4)
         self._staleness: int = spec.options["staleness"]
-        self._variable = spec.layout if isinstance(spec.layout, VariableLayout) else None
         self._client, self._number = uuid.uuid4().hex, 0
         self._waiting: list[_Call] = []
         self._waiting_bytes = 0
@@ -74,14 +69,12 @@ class RemoteCopy(TaskCopy):
         with self.lock:
             if self._waiting and self._pulled is not None:
                 return method(self._replay(), *args, **kw)
-            if method is VariableValue.snapshot:
+            if method in self.spec.layout.pulled_reads:
                 pulled = self._ask("whole", self._version, self._staleness > 0, None)
                 if pulled is not None:
                     self._version, self._pulled = pulled[0], self.spec.layout.thaw(pulled[1])
                 return method(self._pulled, *args, **kw)
-            sent: tuple[Any, ...] = args
-            if self._variable is not None:
-                sent = (self._variable.parse_indices(*sent),)
+            sent = self.spec.layout.sendable(method, args)
             answer: R = _writable(self._ask(method.__name__, *sent))
             return answer
 
@@ -97,16 +90,13 @@ class RemoteCopy(TaskCopy):
         assert not kw
         with self.lock:
             self.require_writable(method.__name__)
-            sent: tuple[Any, ...] = args
-            if self._variable is not None:
-                sent = _arrays(self._variable, method, args)
+            sent = self.spec.layout.sendable(method, args)
             size = _size(sent) if self._staleness else 0
             if not self._staleness or size > self._room:
                 self._push()
                 self._exchange([(method, sent)], None, deferred=False)
                 return
-            if self._variable is not None:
-                _check(self._variable, method, sent)
+            self.spec.layout.checked(method, sent)  # raises now what the server would raise later
             self._waiting.append((method, _copied(sent)))
             self._waiting_bytes += size
             if len(self._waiting) > self._staleness or self._waiting_bytes > self._room:
@@ -217,40 +207,8 @@ class PrivateCopy(RemoteCopy):
                 self._asked = True
             if self._own is not None:
                 method(self._own, *args, **kw)
-            elif self._variable is not None:
-                _check(self._variable, method, _arrays(self._variable, method, args))
-
-
-def _arrays(layout: VariableLayout, method: Write, args: tuple[Any, ...]) -> tuple[Array, ...]:
-    """The arguments of a variable's write as arrays of numbers, no wider than they came."""
-    if method is VariableValue.scatter_add:
-        return layout.parse_indices(args[0]), _numbers(layout, args[1])
-    if method is VariableValue.apply_gradient and args[1] is not None:
-        return _numbers(layout, args[0]), layout.parse_indices(args[1])
-    return (_numbers(layout, args[0]),)
-
-
-def _numbers(layout: VariableLayout, value: ArrayLike) -> Array:
-    array = numbers_for(value, layout.dtype, f"the value for {layout.what}")
-    return array if array.dtype.kind in NUMERIC else layout.numbers(array)
-
-
-def _check(layout: VariableLayout, method: Write, args: tuple[Array, ...]) -> None:
-    """Raise now what the server would raise later, as far as that is known without the value."""
-    if method is not VariableValue.assign and (
-        method is not VariableValue.accumulate or layout.rule.adds
-    ):
-        layout.require_numbers()
-    if method is VariableValue.assign:
-        exact(layout.parse(args[0]), layout.dtype, layout.what)
-    elif method is VariableValue.assign_add:
-        layout.parse(args[0])
-    elif method is VariableValue.accumulate:
-        layout.parse_batch(*args)
-    elif method is VariableValue.scatter_add:
-        layout.parse_rows(*args)
-    else:
-        layout.parse_gradient(*args)
+            else:
+                self.spec.layout.checked(method, self.spec.layout.sendable(method, args))
 
 
 def _size(item: Item) -> int:
