@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from sparkflow.arrays.keys.keys import Keys
 from sparkflow.errors import BadValueError
 from sparkflow.state.combiners.base import Combiner
 from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.state.protocols import Aspect
-from sparkflow.state.table.building import differing
-from sparkflow.state.table.value import TableValue
 from sparkflow.tasks.functions.fingerprint import behaviour
 
 
@@ -22,7 +19,7 @@ def require_same(held: DriverCopy, declared: DriverCopy) -> None:
                 f"{held.spec.what} exists with {aspect} {_shown(have[aspect])}, and is now "
                 f"declared with {_shown(want.get(aspect))}; {remedy}"
             )
-    if not held.spec.mutable and not _same_contents(held.value, declared.value):
+    if not held.spec.mutable and not held.value.has_contents_of(declared.value):
         raise BadValueError(f"{held.spec.what} exists with other contents; {remedy}")
 
 
@@ -35,12 +32,3 @@ def _comparable(item: Aspect | None) -> Aspect | None:
     if isinstance(item, Combiner) and hasattr(item.argument, "__code__"):
         return behaviour(item.argument)
     return item
-
-
-def _same_contents(a: TableValue, b: TableValue) -> bool:
-    keys, values = a.export()
-    others, found = b.get(Keys(keys, (a.size(),)))
-    pairs = zip(values, others, strict=True)
-    defaults = [[repr(field.default) for field in table.layout.fields] for table in (a, b)]
-    same = a.size() == b.size() and found.all() and defaults[0] == defaults[1]
-    return bool(same and not any(differing(*pair).any() for pair in pairs))

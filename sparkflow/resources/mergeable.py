@@ -35,7 +35,7 @@ class Mergeable(Handle, Generic[T]):
         layout = ObjectLayout(create, ObjectMerge(merge), what)
         spec = Spec("Mergeable", name, what, layout, volatile=True)
         resource = OwnedCopy(spec, ObjectValue(layout))
-        resource.initial = ObjectValue(layout)
+        resource.initial, resource.checkpointed = ObjectValue(layout), False
         self._declare(resource)
 
     @property

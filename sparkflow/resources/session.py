@@ -111,7 +111,7 @@ class Session(Owner):
             handles = {
                 name: handle_for(resource)
                 for name, resource in self._named.items()
-                if resource.alive and resource.checkpointed and resource.spec.kind != "Mergeable"
+                if resource.alive and resource.checkpointed
             }
         return Checkpoint(**handles)
 

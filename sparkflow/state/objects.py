@@ -14,17 +14,17 @@ from pyspark import cloudpickle
 from sparkflow.arrays.keys.store import Store
 from sparkflow.errors import BadTypeError
 from sparkflow.state.combiners.base import Combiner
-from sparkflow.state.protocols import Description, Write
+from sparkflow.state.protocols import Description, Layout, Value, Write
 
 _UNSET: Any = object()
 
 
 @dataclass(frozen=True, eq=False)
-class ObjectLayout:
+class ObjectLayout(Layout):
     """A mergeable's functions. Its changes are pickles, so that merging never alters them."""
 
-    fixed_size: ClassVar[bool] = False
     undoable: ClassVar[bool] = False
+    uneven: ClassVar[bool] = True
 
     create: Callable[[], Any]
     rule: Combiner
@@ -43,9 +43,6 @@ class ObjectLayout:
     def merger(self) -> ObjectValue:
         return ObjectValue(self)
 
-    def split(self, changes: bytes, shards: int) -> list[bytes | None]:
-        return [changes, *[None] * (shards - 1)]
-
     def merge(self, a: Any, b: Any) -> Any:
         """The user's merge, which may change `a`."""
         pair = np.fromiter((a, b), object, 2)
@@ -60,7 +57,7 @@ class ObjectLayout:
             raise BadTypeError(f"the value of {self.what} cannot be pickled: {error}") from error
 
 
-class ObjectValue:
+class ObjectValue(Value):
     """One object. A snapshot is only unpickled if a task reads it. It is its own `Merger`."""
 
     def __init__(

@@ -11,16 +11,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    ClassVar,
-    Concatenate,
-    ParamSpec,
-    Protocol,
-    TypeAlias,
-    TypeVar,
-)
+from typing import Any, ClassVar, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -56,7 +47,7 @@ class Merger(Protocol):
     def result(self) -> Any: ...
 
 
-class _Value(ABC):
+class Value(ABC):
     """The contents of one resource."""
 
     stamp: int = 0  # under the rule "last", the write with the highest stamp wins
@@ -129,7 +120,7 @@ class _Value(ABC):
         return 0
 
 
-class _Layout(ABC):
+class Layout(ABC):
     """The types, shapes and merge rule of a resource, without its contents."""
 
     fixed_size: ClassVar[bool] = False  # whether merged changes are no larger than one task's
@@ -210,13 +201,3 @@ class _Layout(ABC):
     def accepts(self, method: Callable[..., Any], arguments: Sequence[Any]) -> bool:
         """Whether the server may pass arguments from a message to a method, as they are."""
         return False
-
-
-if TYPE_CHECKING:  # This is part of the bridge in `copies/buffers.py`.
-
-    class Value(_Value, Protocol): ...  # type: ignore[misc]
-
-    class Layout(_Layout, Protocol): ...  # type: ignore[misc]
-
-else:
-    Value, Layout = _Value, _Layout

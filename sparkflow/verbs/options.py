@@ -86,7 +86,9 @@ def check_compiled(function: Callable[..., object], calling: Calling) -> None:
 def with_resources(step: Step, resources: Sequence[DriverCopy]) -> Step:
     """The step, set to keep this state exact. It raises where its options could not."""
     held = [resource.spec for resource in resources if undo.is_held(resource.spec)]
-    ordered = bool(step.calling.concurrency) and any(spec.layout.rule.replaces for spec in held)
+    ordered = bool(step.calling.concurrency) and any(
+        spec.layout.rule.needs_order() for spec in held
+    )
     for spec in held:
         if spec.layout.undoable:
             continue

@@ -25,15 +25,6 @@ CODECS = ("resources.checkpoint",)
 # These export the kinds, or declare resources as a user's code does. They may import, and not ask.
 USERS = ("public", "initializers", "features")
 
-# Modules that still ask. Delete each once it has stopped, and then this list.
-PENDING = (
-    "files.manifest",
-    "verbs.reductions",
-    "engines.redeclaring",
-    "engines.spark.cluster",
-    "resources.session",
-)
-
 
 def is_in(module, folders):
     return any(module == folder or module.startswith(f"{folder}.") for folder in folders)
@@ -97,7 +88,7 @@ def test_no_module_asks_for_a_kind():
     found = {}
     for path in sorted(ROOT.rglob("*.py")):
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        if not is_in(module, CODECS + PENDING):
+        if not is_in(module, CODECS):
             found[module] = questions(module, path.read_text(encoding="utf-8"))
     assert "verbs.reduce" in found
     assert {module: lines for module, lines in found.items() if lines} == {}

@@ -19,7 +19,6 @@ from sparkflow.engines.spark import chunks, wire, worker
 from sparkflow.files.cache.folder import CacheSettings
 from sparkflow.files.cache.packing import Buffer, pack, unpack
 from sparkflow.state.copies.access import ShippedData
-from sparkflow.state.objects import ObjectLayout
 from sparkflow.state.progress import showing
 from sparkflow.tasks.functions import loaded
 from sparkflow.tasks.functions.faults import recognise
@@ -93,7 +92,7 @@ class SparkCluster(Cluster):
         shuffled = self.chunks(frame, body, wire.labels(shards)).repartition(shards, "c0")
         merged = self.chunks(shuffled, chunks.Combine(layouts))
         at_once = self._is_small(shards * _SHARD_BYTES)
-        uneven = any(isinstance(layout, ObjectLayout) for layout in kinds)  # all in one shard
+        uneven = any(layout.uneven for layout in kinds)
         if not self.streams or (uneven and not at_once):
             yield from self.fetch(merged)
             return

@@ -15,15 +15,8 @@ from sparkflow.arrays.keys.casting import whole
 from sparkflow.arrays.keys.store import Store
 from sparkflow.resources.statistics.base import Entries, Statistic
 from sparkflow.resources.statistics.inputs import to_column
-from sparkflow.state.copies.buffers import (
-    SHORT_LIST,
-    Buffer,
-    Check,
-    part_check,
-    task_buffer,
-    text_check,
-)
-from sparkflow.state.protocols import Description, Write
+from sparkflow.state.buffers import SHORT_LIST, Buffer, Check, part_check, text_check
+from sparkflow.state.protocols import Description, Layout, Value, Write
 
 _WAITING_BYTES = 2**19
 _BLOCK_BYTES = 256  # what Python takes to hold a block, however short
@@ -31,11 +24,10 @@ _STEP = 2**17  # values taken in at once, so that the temporaries stay in the pr
 
 
 @dataclass(frozen=True, eq=False)
-class StatisticLayout:
+class StatisticLayout(Layout):
     """A statistic's declaration. Its changes are `Entries` of one group."""
 
     fixed_size: ClassVar[bool] = True
-    undoable: ClassVar[bool] = True
 
     rule: Statistic
     what: str
@@ -53,8 +45,8 @@ class StatisticLayout:
     def merger(self) -> StatisticValue:
         return StatisticValue(self)
 
-    def split(self, changes: Entries, shards: int) -> list[Entries | None]:
-        return [changes, *[None] * (shards - 1)]
+    def buffer(self) -> StatisticBuffer:
+        return StatisticBuffer(self)
 
     def parse(self, values: Any) -> pa.Array:
         """A checked copy of one value or a block, as `StatisticValue.accumulate` takes it."""
@@ -63,7 +55,7 @@ class StatisticLayout:
         return pa.concat_arrays([self.rule.parse(column, np.zeros(0, int), self.what)[0]])
 
 
-class StatisticValue:
+class StatisticValue(Value):
     """One group's state, and blocks that wait until there are enough to be worth taking in.
 
     Only a block that is sure to merge waits, so a bad one fails its own write. It is its own
@@ -196,6 +188,3 @@ class StatisticBuffer(Buffer):
         for kind in sorted(kinds, key=str):
             alike = items if len(kinds) == 1 else [item for item in items if type(item) is kind]
             target.accumulate(self._layout.parse(whole(pa.array(alike))))
-
-
-task_buffer.register(StatisticLayout, StatisticBuffer)

@@ -10,7 +10,6 @@ from typing import Any, Literal, Protocol
 
 from sparkflow.errors import WriteError
 from sparkflow.state.buffers import Buffer
-from sparkflow.state.copies.buffers import lend_defaults
 from sparkflow.state.optimizers import Optimizer
 from sparkflow.state.protocols import Description, Layout, Method, P, R, V, Value
 
@@ -116,8 +115,6 @@ class LocalAccess(Access):
 
     def __init__(self, spec: Spec, device: str, value: Value) -> None:
         super().__init__(spec, device)
-        classes: Any = type(spec.layout), type(value)
-        lend_defaults(*classes)
         self.value: Any = value
         if not spec.mutable:  # only a restore changes it, and marks the new contents
             self.version = value.edition

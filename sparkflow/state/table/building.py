@@ -10,7 +10,7 @@ from sparkflow.errors import BadValueError, with_values
 from sparkflow.state.progress import showing
 from sparkflow.state.protocols import MERGED
 from sparkflow.state.table.cells import Rows
-from sparkflow.state.table.fields import differing as differing
+from sparkflow.state.table.fields import differing
 from sparkflow.state.table.value import TableLayout, TableValue
 
 

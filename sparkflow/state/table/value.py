@@ -33,10 +33,7 @@ _IN_PLACE = 4  # changes to more than one key in this many go into a copy of the
 
 @dataclass(frozen=True, eq=False)
 class TableLayout(TableSchema, Layout):
-    """Makes, merges and splits the contents of tables with a schema.
-
-    A saved `Mergeable` that holds a table names this class and its module.
-    """
+    """Makes, merges and splits the contents of tables with a schema."""
 
     spooled: ClassVar[bool] = True
 

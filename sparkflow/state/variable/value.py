@@ -29,10 +29,7 @@ _MARK, _STAMP = range(2)
 
 @dataclass(frozen=True)
 class VariableLayout(VariableSchema, Layout):
-    """Makes, merges and splits the contents of variables with a schema.
-
-    A saved `Mergeable` that holds a variable names this class and its module.
-    """
+    """Makes, merges and splits the contents of variables with a schema."""
 
     fixed_size: ClassVar[bool] = True
 

@@ -112,8 +112,7 @@ class _Lasting(Digest):
         if (table := _resource(item)) is None:
             return super()._parts(item)
         if table not in _contents:
-            defaults = [field.default for field in table.spec.layout.fields]  # type: ignore[attr-defined]
-            _contents[table] = fingerprint([table.value.export(), defaults, table.spec.options])
+            _contents[table] = fingerprint([*table.value.contents(), table.spec.options])
         return [_contents[table]]
 
     def _member(self, item: Any) -> str:

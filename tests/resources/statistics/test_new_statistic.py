@@ -72,3 +72,14 @@ def test_in_a_map_in_aggregate_and_in_reduce_blocks(engine):
 def test_with_no_values(local):
     assert Smallest(2).value == []
     assert sf.reduce_blocks({"id": Smallest(2)}, local.range(0)) == {"id": []}
+
+
+def test_in_a_checkpoint(tmp_path):
+    least = Smallest(3)
+    least.accumulate([4.5, None, -1, 9, 7])
+    path = sf.Checkpoint(least=least).save(tmp_path / "saved")
+    loaded = sf.load(path)["least"]
+    loaded.accumulate(5)
+    assert (type(loaded), loaded.value) == (Smallest, [-1, 4.5, 5])
+    with pytest.raises(sf.SparkflowError, match="saved with k 3"):
+        sf.Checkpoint(least=Smallest(2)).restore(path)

@@ -17,7 +17,7 @@ from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.resources.tables.text.cells import to_keys, to_values
 from sparkflow.resources.tables.text.lines import Lines, first, matches
 from sparkflow.resources.tables.text.sheet import Sheet
-from sparkflow.state.table.building import differing
+from sparkflow.state.table.fields import differing
 
 
 class Virtual(enum.Enum):
