@@ -136,10 +136,12 @@ class HashTable(Table):
         key_dtype: entries.Types = None,
         value_dtype: entries.Types = None,
         delimiter: str | None = None,
+        quoting: bool | None = None,
         header: bool | None = None,
         decimal: str | None = None,
         skip_lines: int = 0,
         encoding: str | None = None,
+        compression: str | None = "infer",
         duplicates: str = "raise",
         shared_name: str | None = None,
         name: str | None = None,
@@ -151,8 +153,10 @@ class HashTable(Table):
         Otherwise `key` and `value` pick columns, by header name, position or
         `HashTable.LINE_NUMBER`; lists of them, and `duplicates`, work as in `from_df`.
 
-        An option left as None is worked out from the file. Where the file can be read in two
-        ways, the error gives the line and the option to pass. `delimiter=""` takes lines whole.
+        The text is UTF-8 unless `encoding` says otherwise. The name gives the `delimiter` (`.csv`,
+        `.tsv`) and the `compression` (`.gz`, `.bz2`, `.zst`). `delimiter=""` takes lines whole, and
+        `quoting=False` takes quotes as plain text. The header and the types are worked out from the
+        cells. Where the file can be read in two ways, the error gives the line and the option.
 
         >>> import pathlib, tempfile
         >>> folder = tempfile.TemporaryDirectory()
@@ -171,7 +175,16 @@ class HashTable(Table):
                 sheet, key, value, default_value, key_dtype, value_dtype, decimal
             )
 
-        read = read_sheet(path, delimiter, header, skip_lines, encoding, use)
+        read = read_sheet(
+            path,
+            delimiter,
+            header,
+            skip_lines,
+            encoding,
+            use,
+            quoting=quoting,
+            compression=compression,
+        )
         otherwise = ", or pass duplicates='first' or duplicates='last'"
         return cls._from_entries(
             read, default_value, _Names(shared_name, name), duplicates, otherwise
@@ -179,13 +192,19 @@ class HashTable(Table):
 
     @classmethod
     def from_word_vectors(
-        cls, path: PathOrUri, default_value: ArrayLike | None = None
+        cls,
+        path: PathOrUri,
+        default_value: ArrayLike | None = None,
+        *,
+        encoding: str | None = None,
+        compression: str | None = "infer",
     ) -> HashTable:
         """A table from token to vector, from GloVe, word2vec or fastText text. Eager.
 
         The first line may be `rows width`. There is no quoting: a token is all that stands before
         the last `width` numbers of its line. The vectors are float32, unless `default_value` is a
-        NumPy float or array of floats, whose type they then take.
+        NumPy float or array of floats, whose type they then take. `encoding` and `compression` are
+        as for `from_file`.
 
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -194,7 +213,7 @@ class HashTable(Table):
         ...     sf.HashTable.from_word_vectors(path, 0).lookup(["new york", "?"]).tolist()
         [[2.0, 3.0], [0.0, 0.0]]
         """
-        read = read_vectors(path, default_value)
+        read = read_vectors(path, default_value, encoding, compression)
         return cls._from_entries(read, default_value, _Names(), "raise", "")
 
     @classmethod

@@ -131,6 +131,10 @@ def _plain_numbers(column: Lines, decimal: str | None, delimiter: str, *, wanted
     `wanted` says that the caller asked for numbers, so that reading text would be no remedy.
     """
     text = column.text
+    # Programs that separate by commas or spaces write 1.234 for a fraction.
+    points = decimal == "." if decimal else delimiter in ", "
+    if points and matches(text, r"-?\d+(?:\.\d+)?").all():
+        return text
     marks = decimal or ".,"
     fits = {mark: matches(text, f"{_NUMBERS[mark]}|(?i:nan)") for mark in marks}
     if (row := first(~np.logical_or.reduce(list(fits.values())))) is not None:
@@ -159,8 +163,7 @@ def _plain_numbers(column: Lines, decimal: str | None, delimiter: str, *, wanted
             f"{column.show(late)} and {column.show(early)} on line {column.numbers[early]} "
             "have different decimal marks; write them alike",
         )
-    # Programs that separate by commas or spaces write 1.234 for a fraction.
-    doubtful = ".*,.*" if delimiter in ", " else ".*[.,].*"
+    doubtful = ".*,.*" if points else ".*[.,].*"
     if len(possible) > 1 and (row := first(matches(text, doubtful))) is not None:
         raise column.fault(
             row,

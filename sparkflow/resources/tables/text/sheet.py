@@ -14,11 +14,13 @@ from sparkflow.arrays.arithmetic import whole_number
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.stores.uris import PathOrUri
 from sparkflow.resources.tables.text.cells import NUMBER
-from sparkflow.resources.tables.text.delimited import WHOLE, find_delimiter, split
+from sparkflow.resources.tables.text.delimited import WHOLE, split
 from sparkflow.resources.tables.text.header import EVIDENCE, doubt, has_header, refuse_title
 from sparkflow.resources.tables.text.lines import Lines, first, matches, read_lines
 
 _TABLE_NAME = re.compile(r"(?i)\.([ct])sv(\.(gz|bz2|zst))?$")
+_SEPARATORS = "\t,;|"
+_QUOTED = f'(^|[{_SEPARATORS}]) *"(?:[^"]|"")+"'
 _T = TypeVar("_T")
 
 
@@ -82,6 +84,8 @@ def read_sheet(
     use: Callable[[Sheet], _T],
     *,
     several: str | None = None,
+    quoting: bool | None = None,
+    compression: str | None = "infer",
 ) -> _T:
     """What `use` makes of a file. `several` is what to say, if there must not be several columns.
 
@@ -93,7 +97,10 @@ def read_sheet(
         raise BadValueError(f"{delimiter=}; expected one ASCII character, or '' for whole lines")
     if header is not None and not isinstance(header, bool):
         raise BadTypeError(f"{header=}; expected True, False or None")
-    lines = read_lines(path, encoding, skip_lines, whole=delimiter == "")
+    if quoting is not None and not isinstance(quoting, bool):
+        raise BadTypeError(f"{quoting=}; expected True, False or None")
+    skip_lines = whole_number("skip_lines", skip_lines, least=0)
+    lines = read_lines(path, encoding, compression, whole=delimiter == "")[skip_lines:]
     # A byte order mark at the start of a later line is left by joining files with `cat`.
     lines = replace(lines, text=pc.utf8_ltrim(lines.text, "\ufeff"))
     filled = ~matches(lines.text, "" if delimiter == "" else "[ \t]*")
@@ -105,10 +112,13 @@ def read_sheet(
     if delimiter != "" and (hint := re.fullmatch("sep=([\t -~])", lines.text[0].as_py())):
         lines, delimiter = lines[1:], delimiter or hint[1]
     if delimiter is None:
-        delimiter = find_delimiter(lines)
-    if delimiter is None and (named := _TABLE_NAME.search(lines.path)):
-        delimiter = "," if named[1] in "cC" else "\t"
-    columns = split(lines, delimiter) if delimiter else [_tokens(lines, verbatim=delimiter == "")]
+        if named := _TABLE_NAME.search(lines.path):
+            delimiter = "," if named[1] in "cC" else "\t"
+        _refuse_other_separators(lines, delimiter)
+    if delimiter:
+        columns = split(lines, delimiter, quoting)
+    else:
+        columns = [_tokens(lines, verbatim=delimiter == "")]
     if not len(columns[0]):
         raise BadValueError(f"{lines.path} has no rows")
     if len(columns) == 1 and lines.returns:
@@ -146,6 +156,23 @@ def _sheet(columns: list[Lines], top: Lines, delimiter: str, header: bool) -> Sh
     if len(body) > 1 and (row := first(again)) is not None:
         raise body[0].fault(row, "the header is repeated, as in files that were joined; remove it")
     return Sheet(body, names, delimiter, top)
+
+
+def _refuse_other_separators(lines: Lines, named: str | None) -> None:
+    """Most lines must not have a separator other than the one that the file's name gives."""
+    sample = lines[:EVIDENCE]
+    sample = sample[~matches(sample.text, f'[ "{_SEPARATORS}]*')]
+    bare = pc.utf8_rtrim(pc.replace_substring_regex(sample.text, _QUOTED, r"\1x"), " \t")
+    held = {mark: matches(bare, f".*[{mark}].*") for mark in _SEPARATORS}
+    # Text often has commas, so they only count against tabs if more lines have them.
+    least = max(len(sample) / 2, 1, held[named].sum() + (named == "\t") if named else 0)
+    marks = [mark for mark in _SEPARATORS if held[mark].sum() >= least]
+    if others := [mark for mark in marks if mark != named]:
+        row = first(held[others[0]]) or 0
+        options = " or ".join(f"delimiter={mark!r}" for mark in marks)
+        raise sample.fault(
+            row, f"{sample.show(row)} may be columns; pass {options} to split it, or {WHOLE}"
+        )
 
 
 def _refuse_returns(tokens: Lines) -> None:

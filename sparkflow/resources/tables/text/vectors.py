@@ -25,9 +25,11 @@ _SAMPLE = 200  # lines that the width is taken from
 _CHUNK = 4096  # lines that are split at once, which bounds the memory for their cells
 
 
-def read_vectors(path: PathOrUri, default: npt.ArrayLike | None) -> Entries:
+def read_vectors(
+    path: PathOrUri, default: npt.ArrayLike | None, encoding: str | None, compression: str | None
+) -> Entries:
     """The tokens and their vectors: float32, unless `default` is a NumPy float of another type."""
-    lines = read_lines(path, None, 0, whole=True, remedy="save the vectors as UTF-8 text")
+    lines = read_lines(path, encoding, compression, whole=True)
     lines = lines[~matches(lines.text, r"\s*")]
     if not len(lines):
         raise BadValueError(f"{lines.path} is empty")

@@ -13,7 +13,7 @@ PRICES = {"tea": 2.5, "coffee": 3.0}
 def refusal(path, default, **options):
     with pytest.raises(sf.SparkflowError) as caught:
         sf.HashTable.from_file(path, default, **options)
-    return str(caught.value).partition(".txt")[2]
+    return str(caught.value).partition(".csv")[2]
 
 
 def advised(message):
@@ -74,7 +74,7 @@ def test_a_title_above_a_vocabulary(write):
     path = write("Carriers,\ncode,name\nUA,United\n")
     with pytest.raises(sf.SparkflowError, match="title") as caught:
         sf.Vocabulary.from_file(path, column=0, header=True)
-    advice = advised(str(caught.value).partition(".txt")[2])
+    advice = advised(str(caught.value).partition(".csv")[2])
     assert sf.Vocabulary.from_file(path, column=0, header=True, **advice).tokens.tolist() == ["UA"]
 
 
@@ -110,4 +110,4 @@ def test_a_row_of_totals(write):
     assert re.search("line 4: 'Total'.*remove the line.*key_dtype=str", refusal(path, 0))
     assert sf.HashTable.from_file(path, 0, key_dtype=str)["Total"] == 62
     assert sf.HashTable.from_file(write("the,50\nof,12\ntotal,3\n"), 0)["total"] == 3
-    assert sf.HashTable.from_file(write("a\nb\nc\ntotal\n"), -1)["total"] == 3
+    assert sf.HashTable.from_file(write("a\nb\nc\ntotal\n", "a.txt"), -1)["total"] == 3

@@ -9,8 +9,8 @@ RETURN = "<s>\noak\n;\r}\nelm\n"
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
-def test_a_lone_carriage_return_shifts_no_id(write, end):
-    path = write(RETURN.replace("\n", end))
+def test_a_lone_carriage_return_shifts_no_id(write_list, end):
+    path = write_list(RETURN.replace("\n", end))
     assert sf.Vocabulary.from_file(path, delimiter="").lookup([";\r}", "elm"]).tolist() == [2, 3]
     assert sf.HashTable.from_file(path, -1, delimiter="")["elm"] == 3
     for read in (sf.Vocabulary.from_file, lambda path: sf.HashTable.from_file(path, -1)):
@@ -35,32 +35,36 @@ def test_carriage_returns_elsewhere(write):
     [
         ("k,v\na,#DIV/0!\nb,1\nc,2", 0, {}, "line 2.*'#DIV/0!'", "header"),
         ("k,v\na,#DIV/0!\nb,1", 0.0, {}, "line 2.*'#DIV/0!'", "header"),
-        ("k;v\na;#NAME?", 0, {}, "line 2.*'#NAME\\?'", "header"),
+        ("k;v\na;#NAME?", 0, {"delimiter": ";"}, "line 2.*'#NAME\\?'", "header"),
         ("k,v\na,tbd\nb,1", 0, {}, "line 2 has 'tbd'", "cannot tell"),
         ("Stock,\n,\nk,v\na,1\nb,2", 0, {}, "line 3 has 'v'.*skip_lines=2", "cannot tell"),
         ("a,#VALUE!\nb,1\nc,2", 0, {}, "line 1: '#VALUE!'", "cannot tell"),
         ("n,word\n3,a\n5,b", 0, {}, "line 2: 'a'.*key= and value=", "value_dtype"),
         ("1.0,a\n2.0,b", 0.0, {}, "line 1: 'a'.*key= and value=", "_dtype"),
-        ("3\ta\n5\tb\n7\t1999", 0, {}, "line 1: 'a'.*key= and value=", "value_dtype"),
+        (
+            "3\ta\n5\tb\n7\t1999",
+            0,
+            {"delimiter": "\t"},
+            "line 1: 'a'.*key= and value=",
+            "value_dtype",
+        ),
         ("true,a\nfalse,b", False, {}, "line 1: 'a'.*key= and value=", "value_dtype"),
         ("1,2,a\n3,4,b", np.zeros(2), {}, "line 1: 'a'.*key= and value=", "value_dtype"),
         ("a,1\nb,2", "", {"key_dtype": int}, "line 1: .*'a'.*key= and value=", "value_dtype"),
-        ("a,1\nb\0,2\nc,3", 0, {}, "line 2: .*NUL.*remove", "utf-16"),
-        ("\0a,1\nb,2\n", 0, {}, "line 1: .*NUL.*remove", "utf-16"),
-        ("é,1\nb,2\n\0\0\0\0", 0, {}, "line 3: .*NUL.*remove", "utf-16"),
-        (b"a\0,1\n\xe9,2\n", 0, {}, "line 2: .*0xe9.*cp1252", "utf-16"),
-        ("да\nнит\n".encode("utf-16-le"), 0, {}, "utf-16-le", "remove"),
-        ("a\nb\n".encode("utf-16-be"), 0, {}, "utf-16-be", "remove"),
+        ("a,1\nb\0,2\nc,3", 0, {}, "line 2: .*NUL.*remove", "cp1252"),
+        ("\0a,1\nb,2\n", 0, {}, "line 1: .*NUL.*remove", "cp1252"),
+        ("é,1\nb,2\n\0\0\0\0", 0, {}, "line 3: .*NUL.*remove", "cp1252"),
+        (b"a\0,1\n\xe9,2\n", 0, {}, "line 2: .*0xe9.*cp1252", "NUL"),
     ],
 )
 def test_the_message_names_the_fault(write, content, default, options, message, absent):
     with pytest.raises(sf.SparkflowError, match=message) as caught:
         sf.HashTable.from_file(write(content), default, **options)
-    assert absent not in str(caught.value).partition(".txt")[2]
+    assert absent not in str(caught.value).partition(".csv")[2]
 
 
-def test_integer_tokens(write):
-    path = write("7\n-42\n")
+def test_integer_tokens(write, write_list):
+    path = write_list("7\n-42\n")
     assert sf.Vocabulary.from_file(path).tokens.tolist() == ["7", "-42"]
     assert sf.Vocabulary.from_file(path, key_dtype=np.int32)[[-42, 2**40]].tolist() == [1, -1]
     assert sf.Vocabulary.from_file(write("n,id\n1,9\n"), column="id", key_dtype=int)[9] == 0
@@ -71,4 +75,4 @@ def test_integer_tokens(write):
         ("7\n", bytes, "str or integers"),
     ]:
         with pytest.raises(sf.SparkflowError, match=message):
-            sf.Vocabulary.from_file(write(content), key_dtype=dtype)
+            sf.Vocabulary.from_file(write_list(content), key_dtype=dtype)

@@ -1,6 +1,4 @@
-import bz2
 import csv
-import gzip
 import io
 
 import numpy as np
@@ -18,20 +16,15 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "utf-32": lambda text: text.encode("utf-32"),
     "no final newline": lambda text: text[:-1].encode(),
     "blank end": lambda text: (text + "\n  \n\n").encode(),
     "trailing spaces": lambda text: text.replace("\n", " \n").encode(),
-    "gzip": lambda text: gzip.compress(text.encode()),
-    "bzip2": lambda text: bz2.compress(text.encode()),
 }
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
-def test_however_a_file_was_saved(write, save):
-    path = write(save("\n".join(TOKENS) + "\n"))
+def test_however_a_file_was_saved(write, write_list, save):
+    path = write_list(save("\n".join(TOKENS) + "\n"))
     assert sf.Vocabulary.from_file(path).tokens.tolist() == TOKENS
     assert sf.HashTable.from_file(path, -1).to_dict() == {t: n for n, t in enumerate(TOKENS)}
     assert sf.HashTable.from_file(path, "?").to_dict() == dict(enumerate(TOKENS))
@@ -42,9 +35,6 @@ def test_however_a_file_was_saved(write, save):
     "content",
     [
         "a,1.5\nb,1200.25",
-        "a\t1.5\nb\t1200.25",
-        "k|v\na|1.5\nb|1200.25",
-        "a;1,5\nb;1.200,25",
         "sep=;\nk;v\na;1,5\nb;1\u00a0200,25",
         '"k","v"\n"a","1.5"\n"b","1,200.25"',
         'k, v\n "a" , 1.5\nb, "1,200.25"',
@@ -64,16 +54,16 @@ def test_however_a_table_was_laid_out(write, content):
         ("a,true\nb,FALSE", False, {}, {"a": True, "b": False}),
         ("a,9007199254740993\nb,1", 0, {}, {"a": 2**53 + 1, "b": 1}),
         ("a,1.234\nb,2", 0, {}, {"a": 1.234, "b": 2}),
-        ("a;1.234\nb;2", 0, {"decimal": ","}, {"a": 1234, "b": 2}),
+        ("a;1.234\nb;2", 0, {"decimal": ",", "delimiter": ";"}, {"a": 1234, "b": 2}),
         ("007,1\n8,2", 0, {"key_dtype": str}, {"007": 1, "8": 2}),
         ("007,1\n8.0,2", 0, {"key_dtype": int}, {7: 1, 8: 2}),
         ("a,x\nb,y", b"", {"header": False, "key_dtype": bytes}, {b"a": b"x", b"b": b"y"}),
         ("Code ,Full Name\nb,y", "", {"value": "full_name"}, {"b": "y"}),
         ("a,1\nb,2", "", {"key": 1}, {1: "a", 2: "b"}),
-        ("a\nb", None, {"key": LINE}, {0: "a", 1: "b"}),
+        ("a\nb", None, {"key": LINE, "header": False}, {0: "a", 1: "b"}),
         ("w,n\na,7\nb,9", -1, {"key": "w", "value": LINE}, {"a": 0, "b": 1}),
         ("a,b\n \na ", -1, {"delimiter": ""}, {"a,b": 0, " ": 1, "a ": 2}),
-        ('"\t1\nb\t2\nc"\t3', 0, {}, {'"': 1, "b": 2, 'c"': 3}),
+        ('"\t1\nb\t2\nc"\t3', 0, {"delimiter": "\t", "quoting": False}, {'"': 1, "b": 2, 'c"': 3}),
         ('1,"x\n\ny"\n2," ""z"" "', "", {}, {1: "x\n\ny", 2: ' "z" '}),
         ('a,1\n"b,2\nc",3', 0, {}, {"a": 1, "b,2\nc": 3}),
         ("Stock\n\nk,v\na,1", 0, {"skip_lines": 2}, {"a": 1}),
@@ -91,7 +81,8 @@ def test_columns_and_types(write, content, default, options, expected):
 
 def test_a_vector_default_takes_a_column_for_each_element(write):
     path = write('the 0.5 1.250\n" -2 3 \n')
-    found = sf.HashTable.from_file(path, np.zeros(2, np.float32), delimiter=" ").lookup(['"', "x"])
+    table = sf.HashTable.from_file(path, np.zeros(2, np.float32), delimiter=" ", quoting=False)
+    found = table.lookup(['"', "x"])
     assert (found.dtype, found.tolist()) == (np.float32, [[-2, 3], [0, 0]])
 
 
@@ -106,12 +97,9 @@ def test_a_vector_default_takes_a_column_for_each_element(write):
         ("0,1\na,5\nb,6", 0, "line 1: .*header=True"),
         ("id\n5\n6", 0, "line 1: .*header=True"),
         ("a,b;1\nc,d;2", 0, "line 1: .*delimiter=',' or delimiter=';'"),
-        ("the 5\nof 4", 0, "line 1: .*delimiter=' '"),
-        ('"a"\n"b"', 0, "line 1: .*in quotes"),
-        ("a\n b", 0, "line 2: .*indented"),
-        ("a;2\nb;1.234", 0, "line 2: '1.234'.*decimal="),
+        ("sep=;\na;2\nb;1.234", 0, "line 3: '1.234'.*decimal="),
         ('a,2\nb,"1,234"', 0, "line 2: '1,234'.*decimal="),
-        ("a;1.5\nb;1,5", 0, "line 2: .*line 1 have different decimal marks"),
+        ("sep=;\na;1.5\nb;1,5", 0, "line 3: .*line 2 have different decimal marks"),
         ("8,1\n007,2", 0, "line 2: '007'.*key_dtype=str"),
         ("a,1\nb,007", None, "line 2: '007'.*value_dtype=str"),
         ("1,1\n99999999999999999999,2", 0, "line 2: .*key_dtype=str"),
@@ -123,12 +111,11 @@ def test_a_vector_default_takes_a_column_for_each_element(write):
         ("a,1\nb,2\n\nc,3,4", 0, "line 4: .*3 field"),
         ("Stock\n\nk,v\na,1", 0, "line 3: .*skip_lines=2"),
         ('a,1\n"b,2\nc,3', 0, "line 2: .*quote"),
-        ('"a"\t1\n"b"\t2\n"c', 0, "line 3: .*quote"),
+        ('sep=\t\n"a"\t1\n"b"\t2\n"c', 0, "line 4: .*quote"),
         ('1,"x\ny"\n2,z\n1,w', "", "line 4: the key 1 is also on line 1.*duplicates="),
         ("a,1,2\nb,3,4", 0, "line 1: .*key= and value="),
         (b"a\r\n\xe9\r\n", 0, "line 2: .*encoding='cp1252'"),
         ("a\nb\n".encode("utf-16-le"), 0, "line 1: .*encoding='utf-16-le'"),
-        (gzip.compress(b"a\nb\n", mtime=0)[:-9], 0, "damaged gzip"),
         ("\n\n", 0, "is empty"),
     ],
 )
@@ -139,10 +126,26 @@ def test_a_doubtful_or_broken_file_is_refused(write, content, default, message):
 
 
 @pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("the 5\nof 4", "line 1: .*delimiter=' '"),
+        ('"a"\n"b"', "line 1: .*in quotes"),
+        ("a\n b", "line 2: .*indented"),
+    ],
+)
+def test_a_doubtful_list_is_refused(write_list, content, message):
+    with pytest.raises(sf.SparkflowError, match=message):
+        sf.HashTable.from_file(write_list(content), 0)
+
+
+@pytest.mark.parametrize(
     "options",
     [
         {"delimiter": "::"},
         {"header": 0},
+        {"quoting": 3},
+        {"compression": "zip"},
+        {"encoding": "hex"},
         {"decimal": ";"},
         {"skip_lines": -1},
         {"encoding": "nope"},
@@ -165,13 +168,13 @@ def test_a_bad_option_is_refused(write, options):
     [
         ("a\nb\na\n", {}, "line 3: the token 'a' is also on line 1"),
         ("a\n\nb\n", {}, "line 2: the line is blank"),
-        ("a,1\n\nb,2\n", {"column": 0}, "line 2: the line is blank"),
-        ("a\t1\nb\t2\n", {}, "line 1: .*column="),
+        ("a,1\n\nb,2\n", {"column": 0, "delimiter": ","}, "line 2: the line is blank"),
+        ("a\t1\nb\t2\n", {"delimiter": "\t"}, "line 1: .*column="),
     ],
 )
-def test_a_vocabulary_never_shifts_ids(write, content, options, message):
+def test_a_vocabulary_never_shifts_ids(write_list, content, options, message):
     with pytest.raises(sf.SparkflowError, match=message):
-        sf.Vocabulary.from_file(write(content), **options)
+        sf.Vocabulary.from_file(write_list(content), **options)
 
 
 def test_a_vocabulary_from_a_column(write):
@@ -182,9 +185,9 @@ def test_a_vocabulary_from_a_column(write):
     assert vocabulary.lookup(["a,b", "7", "word"]).tolist() == [0, 1, 2]
 
 
-def test_a_rewritten_file_gives_its_new_contents(write):
-    old = sf.Vocabulary.from_file(write("a\nb\n"))
-    new = sf.Vocabulary.from_file(write("b\na\n"))
+def test_a_rewritten_file_gives_its_new_contents(write_list):
+    old = sf.Vocabulary.from_file(write_list("a\nb\n"))
+    new = sf.Vocabulary.from_file(write_list("b\na\n"))
     assert (old.lookup("a"), new.lookup("a")) == (0, 1)
 
 
@@ -207,4 +210,6 @@ def test_what_the_csv_module_wrote_is_read_back(tmp_path_factory, values, delimi
     csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(text.getvalue().encode())
-    assert sf.HashTable.from_file(path, "").to_dict() == dict(enumerate(values))
+    assert sf.HashTable.from_file(path, "", delimiter=delimiter).to_dict() == dict(
+        enumerate(values)
+    )

@@ -69,7 +69,7 @@ def test_a_long_file_keeps_its_rows_and_line_numbers(write):
         ("a 1 2\nb 1 2\na 1 3", "line 3: .*'a' is also on line 1.*remove one$"),
         ("a 0,1 0,2\nb 0,3 0,4", "line 1: .*does not end in numbers"),
         ("a,1,2\nb,3,4", "line 1: .*from_file"),
-        (b"1 1\na \x00\x00\x80\xbf", "line 2: .*as UTF-8 text"),
+        (b"1 1\na \x00\x00\x80\xbf", "line 2: .*0x80 is not valid utf-8"),
         ("\n", "is empty"),
     ],
 )
