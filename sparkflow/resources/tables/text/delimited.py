@@ -87,14 +87,14 @@ def _records(data: bytes, delimiter: str, quoting: bool | None) -> Iterator[list
 
 def _unpadded(lines: Lines, delimiter: str, quoting: bool | None) -> bytes:
     """The lines end to end, with no spaces after their fields. `csv` drops only those before."""
-    # A carriage return before an empty line would make one line end with that line's own.
+    # A carriage return must not come next to a line feed, or two line ends would become one.
     returns = np.isin(lines.numbers, list(lines.returns))
     returns[:-1] &= pc.binary_length(lines.text[1:]).to_numpy() > 0
     ends = pa.array(["\n", "\r"], pa.large_string()).take(returns.astype(np.int8))
     ended = pc.binary_join_element_wise(lines.text, ends, pa.scalar("", pa.large_string()))
     data: bytes = ended.buffers()[2][: pc.sum(pc.binary_length(ended)).as_py() or 0].to_pybytes()
     edge = re.escape(delimiter.encode()) + rb"\r\n"
-    spaces = b" +(?=[%b])" % edge
+    spaces = rb" (?<![ \r] ) *(?=[%b])" % edge
     if delimiter == " " or not re.search(b" [%b]" % edge, data):
         return data
     if quoting is False or b'"' not in data:

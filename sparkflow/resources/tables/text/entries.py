@@ -47,7 +47,7 @@ def names_a_column(*arguments: Choices) -> bool:
     return any(isinstance(column, str) for argument in arguments for column in listed(argument))
 
 
-def read_tokens(sheet: Sheet, column: str | int, dtype: DTypeLike) -> tuple[Lines, Column]:
+def read_tokens(sheet: Sheet, column: str | int, dtype: DTypeLike | None) -> tuple[Lines, Column]:
     """One column of tokens: as it is written, and as strings or integers."""
     part = str if dtype is None else parse_part(dtype, "key_dtype")
     if part is not str and not np.issubdtype(part, np.integer):
@@ -56,6 +56,8 @@ def read_tokens(sheet: Sheet, column: str | int, dtype: DTypeLike) -> tuple[Line
     sheet.require_no_gaps()
     if (row := first(matches(tokens.text, ""))) is not None:
         raise tokens.fault(row, "the token is empty; fill it in or remove the line")
+    if dtype is None:
+        _refuse_total(sheet, tokens, None)
     return tokens, to_keys(tokens, part, "correct it, or pass key_dtype=str")
 
 
@@ -148,19 +150,22 @@ def read_entries(
     # After the values, whose error explains columns that are swapped.
     parts = _key_parts(key_dtype, len(listed(key)))
     keys = [to_keys(text(column), part) for column, part in zip(listed(key), parts, strict=True)]
-    if key_dtype is None and LINE_NUMBER not in listed(value):
-        _refuse_total(text(listed(key)[0]), values)
+    if key_dtype is None:
+        _refuse_total(sheet, text(listed(key)[0]), decimal)
     return Entries(tuple(keys) if isinstance(key, list | tuple) else keys[0], values, rows)
 
 
-def _refuse_total(keys: Lines, values: Column | dict[str, Column]) -> None:
+def _refuse_total(sheet: Sheet, keys: Lines, decimal: str | None) -> None:
     """A spreadsheet's row of totals would count twice, and make strings of integer keys."""
     last = len(keys) - 1
     if last < 2 or not matches(keys.text[last:], _TOTAL)[0]:
         return
-    for column in values.values() if isinstance(values, dict) else [values]:
-        numbers = isinstance(column, np.ndarray) and column.dtype.kind != "b"
-        if numbers and np.allclose(column[:last].sum(axis=0, dtype=float), column[last], 1e-3, 0):
+    for column in sheet.columns:
+        try:
+            numbers = np.asarray(to_values(column, None, 0.0, decimal, sheet.delimiter))
+        except BadValueError:
+            continue  # this column is not one of numbers
+        if np.isclose(numbers[:last].sum(), numbers[last], 1e-3, 0):
             raise keys.fault(
                 last,
                 f"{keys.show(last)} has the sum of the rows above it; remove the line, or pass "

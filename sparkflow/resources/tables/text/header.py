@@ -73,6 +73,8 @@ def refuse_title(columns: list[Lines], top: Lines, attempt: Attempt, *, named: b
         advice += ", or name every column if it is the header"
     elif attempt(0, False) is None:
         advice += "; if it is a row with empty cells, set header to False and skip nothing"
+    else:
+        advice += "; if it is a row, fill in its empty cells"
     names = [column.show(0) for column in table if _vote(column)]
     reason = f", since line {line} has {names[0]} above numbers" if below else ""
     raise top.fault(0, f"{top.show(0)} looks like a title{reason}; {advice}")
@@ -99,8 +101,7 @@ def _bad_cell(column: Lines, options: str, attempt: Attempt) -> BadValueError | 
     typed, failed = matches(below.text, TYPED), matches(below.text, _ERROR)
     amount, row = matches(column.text, AMOUNT), first(~typed & ~matches(below.text, MISSING))
     if row is None:
-        spoiled = matches(column.text[:1], SPOILED) & ~matches(column.text[:1], f"|{TYPED}")
-        if not (typed.any() and (spoiled[0] or amount[0])):
+        if not typed.any() or may_be_label(column, 0) or matches(column.text[:1], f"|{TYPED}")[0]:
             return None
         remedy = "correct it, or pass header=True if it names the column"
         if amount[0]:

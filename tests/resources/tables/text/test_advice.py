@@ -111,3 +111,15 @@ def test_a_row_of_totals(write):
     assert sf.HashTable.from_file(path, 0, key_dtype=str)["Total"] == 62
     assert sf.HashTable.from_file(write("the,50\nof,12\ntotal,3\n"), 0)["total"] == 3
     assert sf.HashTable.from_file(write("a\nb\nc\ntotal\n", "a.txt"), -1)["total"] == 3
+
+
+@pytest.mark.parametrize("value", ["name", sf.HashTable.LINE_NUMBER])
+def test_a_total_in_a_column_that_is_not_read(write, value):
+    path = write("id,name,count\n1,a,50\n2,b,12\nTotal,,62\n")
+    assert "line 4: 'Total'" in refusal(path, None, key="id", value=value)
+    assert len(sf.HashTable.from_file(path, None, key="id", value=value, key_dtype=str)) == 3
+
+
+def test_a_first_row_whose_number_is_at_fault(write):
+    assert "line 1: '\uff12' is not a number" in refusal(write("a,\uff12\nb,1\n"), 0)
+    assert "fill in its empty cells" in refusal(write("a,\nb,1\nc,2\n"), 0)

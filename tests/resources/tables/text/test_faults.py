@@ -24,6 +24,7 @@ def test_carriage_returns_elsewhere(write):
     quoted = sf.Vocabulary.from_file(write('oak,1\n";\r}",2\nelm,3\n'), column=0)
     assert quoted.tokens.tolist() == ["oak", ";\r}", "elm"]
     assert sf.HashTable.from_file(write("a,1\nb,2\rc,3\n"), 0).to_dict() == {"a": 1, "b": 2, "c": 3}
+    assert sf.HashTable.from_file(write("a,1\r \nb,2\n"), 0).to_dict() == {"a": 1, "b": 2}
     with pytest.raises(sf.SparkflowError, match="line 2: .*carriage return"):
         sf.Vocabulary.from_file(write("word\na\rb\nc\n", "words.csv"), column="word")
     with pytest.raises(sf.SparkflowError, match="blank"):
