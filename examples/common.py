@@ -16,7 +16,8 @@ from pyspark.sql import functions as F
 import sparkflow as sf
 
 FILE_FAULT = "(Cannot read|Could not read|Path does not exist|Encountered error while reading).*"
-NOT_TEXT = "this is not UTF-8 text; save the file as UTF-8"
+NOT_TEXT = "this is not UTF-8 text, or has a NUL character; save the file as UTF-8, with no NUL"
+NOT_NUMBER = "is not clearly a number; write it as in -1234.5, or name its mark with --decimal"
 MISSING = r"(?i)^(|na|n/a|#n/a|nan|null|none|\\n|-)$"
 NUMBER = r"^[-+]?(?=\{point}?\d)(\d*|[1-9]\d?\d?(\{group}\d\d\d)+)(\{point}\d*)?([eE][-+]?\d+)?$"
 
@@ -54,7 +55,7 @@ def read_table(spark: SparkSession, path: str, columns: dict[str, str], decimal=
     """CSV or Parquet that has `columns`, each a "string" or a "double". A bad row stops the job."""
     lines, head = _lines(spark, path)
     if head[0].startswith("PAR1"):
-        table, separator = sf.read_parquet(spark, _spark_path(path)), None
+        table, separator = sf.read_parquet(spark, spark_path(path)), None
         names = _names(path, table.columns, columns)
         if names == table.columns and set(columns.items()) <= set(table.dtypes):
             return table  # this very frame, whose files a verb reads in its Python workers
@@ -70,7 +71,14 @@ def read_table(spark: SparkSession, path: str, columns: dict[str, str], decimal=
     return table
 
 
-def _spark_path(path: str) -> str:
+def utf8(line: Column, file: Column) -> Column:
+    """A line that Spark read, which stops the job if it is not UTF-8. Spark does not check that."""
+    # A regular expression decodes the line, which changes it only if it is not valid UTF-8.
+    valid = F.regexp_replace(line, "\0", "").cast("binary") == line.cast("binary")
+    return F.when(valid, line).otherwise(_refuse(file, line, NOT_TEXT))
+
+
+def spark_path(path: str) -> str:
     """Spark takes every path for a glob, and does not decode a URI."""
     path = os.path.expanduser(unquote(urlparse(path).path) if path.startswith("file:") else path)
     escaped = re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", os.path.abspath(path))
@@ -79,14 +87,12 @@ def _spark_path(path: str) -> str:
 
 def _lines(spark: SparkSession, path: str) -> tuple[DataFrame, list[str]]:
     """Each `line` that is not blank with its `file`, and the first lines of one file."""
-    text = spark.read.text(_spark_path(path), recursiveFileLookup=True)
+    text = spark.read.text(spark_path(path), recursiveFileLookup=True)
     text = text.selectExpr("value", "_metadata.file_path file").filter(text.value.rlike(r"\S"))
     if not (first := text.take(50)):
         raise InputError(f"{path} is empty, or has a name that Spark skips, starting with _ or .")
-    # A regular expression decodes the line, which changes it only if it is not valid UTF-8.
-    valid = F.regexp_replace("value", "\0", "").cast("binary") == text.value.cast("binary")
-    line = F.when(valid, text.value).otherwise(_refuse(text.file, text.value, NOT_TEXT))
-    return text.withColumn("line", line), [value for value, file in first if file == first[0].file]
+    head = [value for value, file in first if file == first[0].file]
+    return text.withColumn("line", utf8(text.value, text.file)), head
 
 
 def _read_csv(path: str, lines: DataFrame, head: list[str], columns: dict) -> tuple[DataFrame, str]:
@@ -131,7 +137,7 @@ def _names(path: str, header: list[str], columns: dict[str, str]) -> list[str]:
 
 def _number(path: str, name: str, text: Column, decimal: str | None, sep: str | None) -> Column:
     """A double, null only where the file says so. A cast would also make null of a typing error."""
-    refusal = _refuse(F.lit(path), text, f"{name} is not clearly a number (see --decimal)")
+    refusal = _refuse(F.lit(path), text, f"{name} {NOT_NUMBER}")
     number = F.when(text.isNull() | text.rlike(MISSING), None)
     if decimal is None:  # 1,234 may be either. So may 1.234, except between commas.
         marks = "," if sep == "," else ".,"

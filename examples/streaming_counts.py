@@ -10,11 +10,13 @@ import argparse
 import collections
 import re
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
-from common import InputError, spark_session
+from common import InputError, spark_path, spark_session, utf8
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 import sparkflow as sf
 
@@ -32,7 +34,8 @@ def count_words(spark: SparkSession, folder: Path, state: Path, follow: bool) ->
         print(f"Resuming from {path}", flush=True)
 
     def tokenize(value: str) -> None:
-        counts.accumulate(re.findall(r"\w+", value.lower()), 1)
+        composed = unicodedata.normalize("NFC", value)  # macOS may store é as two characters
+        counts.accumulate(re.findall(r"\w+", composed.lower()), 1)
 
     def each_batch(lines: DataFrame, batch_id: int) -> None:
         # Spark replays a batch unless this function returned. If the save came first, the
@@ -41,7 +44,8 @@ def count_words(spark: SparkSession, folder: Path, state: Path, follow: bool) ->
         manager.save()
         print(f"Batch {batch_id}: {len(counts):,} distinct words so far", flush=True)
 
-    stream = spark.readStream.option("maxFilesPerTrigger", 1).text(str(folder))
+    stream = spark.readStream.option("maxFilesPerTrigger", 1).text(spark_path(str(folder)))
+    stream = stream.select(utf8(stream.value, F.col("_metadata.file_path")).alias("value"))
     writer = stream.writeStream.foreachBatch(each_batch)
     writer = writer.option("checkpointLocation", str(state / "offsets"))
     (writer if follow else writer.trigger(availableNow=True)).start().awaitTermination()
