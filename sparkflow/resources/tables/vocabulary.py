@@ -100,11 +100,13 @@ class Vocabulary(Keyed):
         path: PathOrUri,
         *,
         column: str | int | None = None,
-        key_dtype: DTypeLike = str,
+        key_dtype: DTypeLike | None = None,
         delimiter: str | None = None,
+        quoting: bool | None = None,
         header: bool | None = None,
         skip_lines: int = 0,
         encoding: str | None = None,
+        compression: str | None = "infer",
         num_oov_buckets: int = 0,
         name: str | None = None,
     ) -> Vocabulary:
@@ -128,7 +130,15 @@ class Vocabulary(Keyed):
         chosen = 0 if column is None else column
         use = functools.partial(entries.read_tokens, column=chosen, dtype=key_dtype)
         lines, tokens = read_sheet(
-            path, delimiter, header, skip_lines, encoding, use, several=several
+            path,
+            delimiter,
+            header,
+            skip_lines,
+            encoding,
+            use,
+            several=several,
+            quoting=quoting,
+            compression=compression,
         )
         try:
             return cls(tokens, num_oov_buckets=num_oov_buckets, name=name)
