@@ -1,7 +1,8 @@
-"""The manual's code runs, and its reference has every public name."""
+"""The manual's code runs, its jobs print what it says, and its reference has every public name."""
 
 import inspect
 import re
+import shutil
 import subprocess
 import sys
 
@@ -13,6 +14,8 @@ import sparkflow as sf
 from tests.support.clusters import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+JOBS_PAGE = ROOT / "docs/jobs.md"
+JOBS = dict(re.findall(r"^## ([^\n]*)(.*?)(?=^## |\Z)", JOBS_PAGE.read_text(), re.M | re.S))
 FILES = {  # those that the pages read
     "vocab.txt": "a\nb\n",
     "counts.tsv": "a\t3\nb\t2\n",
@@ -24,8 +27,12 @@ FILES = {  # those that the pages read
 }
 
 
+def blocks_of(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
 def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return blocks_of(page.read_text(), "python")
 
 
 def prose_of(page):
@@ -36,12 +43,48 @@ def needs_spark(page):
     return any(re.search(r"\bspark\b|SparkSession", block) for block in code_of(page))
 
 
+def run(code, name, names, folder):
+    # The JVM has its own working folder, so a relative path would land in the checkout.
+    exec(compile(code.replace('"out/', f'"{folder}/'), name, "exec"), names)
+
+
+def check_job(title, spark, folder, capsys):
+    """Runs a job with nothing but the shell's `spark`, and compares what it prints."""
+    (code,), (printed,) = blocks_of(JOBS[title], "python"), blocks_of(JOBS[title], "text")
+    with sf.Session():
+        run(code, title, {"__name__": "__main__", "spark": spark}, folder)
+    assert capsys.readouterr().out == printed
+
+
+TRAINING, STREAM = "Train in a loop that can resume", "Count each batch of a stream once"
+
+
+@pytest.mark.parametrize("title", [title for title in JOBS if title not in (TRAINING, STREAM)])
+def test_a_job_prints_what_the_page_says(title, spark, tmp_path, capsys):
+    check_job(title, spark, tmp_path, capsys)
+
+
+def test_the_training_job_resumes(spark, tmp_path, capsys):
+    check_job(TRAINING, spark, tmp_path, capsys)
+    shutil.rmtree(tmp_path / "training/ckpt-5")  # as if it had stopped in the last epoch
+    check_job(TRAINING, spark, tmp_path, capsys)
+    assert max(path.name for path in (tmp_path / "training").glob("ckpt-*")) == "ckpt-5"
+
+
+def test_the_stream_job_counts_a_replayed_batch_once(spark, tmp_path, capsys, caplog):
+    check_job(STREAM, spark, tmp_path, capsys)
+    for name in ("1", ".1.crc"):  # as if it had stopped before Spark noted the last batch as done
+        (tmp_path / "offsets/commits" / name).unlink()
+    check_job(STREAM, spark, tmp_path, capsys)
+    assert "skipping batch 1" in caplog.text
+
+
 @pytest.mark.parametrize(
     "page",
     [
         pytest.param(p, marks=[pytest.mark.spark] * needs_spark(p), id=p.name)
         for p in PAGES
-        if code_of(p)
+        if code_of(p) and p != JOBS_PAGE
     ],
 )
 def test_the_code_of_a_page_runs(page, request, tmp_path, monkeypatch):
@@ -55,8 +98,7 @@ def test_the_code_of_a_page_runs(page, request, tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
     with sf.Session(local=True):
         for block in code_of(page):
-            # The JVM has its own working folder, so a relative path would land in the checkout.
-            exec(compile(block.replace('"out/', f'"{tmp_path}/'), page.name, "exec"), names)
+            run(block, page.name, names, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -68,6 +110,12 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", prose_of(target), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
             assert anchor in anchors, name
+
+
+def test_the_readme_lists_every_page_and_the_jobs_first():
+    listed = re.findall(r"^\| \[[^]]*\]\((docs/[^)]*)\)", PAGES[0].read_text(), re.MULTILINE)
+    assert listed[0] == "docs/jobs.md"
+    assert sorted(ROOT / name for name in listed) == PAGES[1:]
 
 
 def test_the_files_that_the_architecture_names_exist():
