@@ -9,13 +9,14 @@ import numpy.typing as npt
 
 from sparkflow.arrays.arithmetic import DType
 from sparkflow.arrays.keys.casting import exact, natural, numeric_dtype
-from sparkflow.errors import BadTypeError, BadValueError
+from sparkflow.errors import BadTypeError
 from sparkflow.resources.handle import Handle, OwnedCopy, check_scope, check_staleness, label
 from sparkflow.state.combiners.rules import VARIABLE_RULES, parse
 from sparkflow.state.combiners.tracing import Merge
 from sparkflow.state.copies.access import Spec
 from sparkflow.state.optimizers import Optimizer, check_optimizer
-from sparkflow.state.variable.value import VariableLayout, VariableValue
+from sparkflow.state.variable.layout import VariableLayout
+from sparkflow.state.variable.value import VariableValue
 
 
 class Variable(Handle):
@@ -52,18 +53,12 @@ class Variable(Handle):
             natural(initial_value, start).dtype if dtype is None else numeric_dtype(dtype, "dtype")
         )
         check_optimizer(optimizer)
-        if rule.per_replica and scope == "global":
-            raise BadValueError(
-                f"{what} has scope='global', so it has no replicas for merge='replica_mean' to "
-                "average; leave out one of the two"
-            )
-        if (optimizer or rule.needs_floats) and kind.kind != "f":
+        rule.check_scope(scope, what)
+        if optimizer and kind.kind != "f":
             if dtype is not None:
-                reason = "an optimizer" if optimizer else f"merge={rule.argument!r}"
-                raise BadTypeError(f"{what} has {reason}, which needs a float dtype")
+                raise BadTypeError(f"{what} has an optimizer, which needs a float dtype")
             kind = np.dtype(np.float64)
-        if rule.adds and rule.merges and kind.kind == "b":
-            raise BadTypeError(f"{what} holds bools, which have no sum; use 0, or merge='max'")
+        kind = rule.variable_dtype(kind, what, given=dtype is not None)
         initial = exact(initial_value, kind, start)
         layout = VariableLayout(kind, initial.shape, rule, what, optimizer)
         options = {"optimizer": optimizer, "staleness": check_staleness(staleness, scope)}

@@ -26,6 +26,7 @@ class Numeric:
 
     dtype: DType
     shape: tuple[int, ...]
+    integers: tuple[int, int]  # the least and the greatest that a write may log
     # From a value, it gives the array. With `keys`, it gives the arrays of the hash index and the
     # cells, or None if keys have to be looked up through the handle.
     read: Callable[[Any], Any]

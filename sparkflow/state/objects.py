@@ -13,7 +13,7 @@ from pyspark import cloudpickle
 
 from sparkflow.arrays.keys.store import Store
 from sparkflow.errors import BadTypeError
-from sparkflow.state.combiners.base import Combiner
+from sparkflow.state.combiners.rules import ObjectMerge
 from sparkflow.state.protocols import Description, Layout, Value, Write
 
 _UNSET: Any = object()
@@ -27,7 +27,7 @@ class ObjectLayout(Layout):
     uneven: ClassVar[bool] = True
 
     create: Callable[[], Any]
-    rule: Combiner
+    rule: ObjectMerge
     what: str
 
     @property

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from sparkflow.arrays.keys.store import Store
 from sparkflow.state.buffers import Buffer
-from sparkflow.state.combiners.base import Combiner
+from sparkflow.state.combiners.rule import Rule
 from sparkflow.state.numeric import Numeric
 
 # What an overlay holds for one cell, as two bits that merge by "or".
@@ -35,7 +35,7 @@ Write: TypeAlias = Callable[..., object]  # such a method that changes the value
 KeysLike: TypeAlias = "ArrayLike | Iterable[KeysLike] | None"  # one key or a batch, unchecked
 KeyDType: TypeAlias = "DTypeLike | Sequence[DTypeLike]"  # several for a composite key
 Scalar: TypeAlias = bool | int | float | str | bytes | None
-Aspect: TypeAlias = str | tuple[int, ...] | Combiner
+Aspect: TypeAlias = str | tuple[int, ...] | Rule
 Description: TypeAlias = dict[str, Aspect]
 
 
@@ -129,7 +129,7 @@ class Layout(ABC):
     # Whether changes that come in shards stay so, in a `Spool`. They then have to have a length.
     spooled: ClassVar[bool] = False
 
-    rule: Combiner
+    rule: Rule
     what: str  # how messages call the resource
 
     @property

@@ -16,7 +16,14 @@ from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.cache.packing import unpack
 from sparkflow.state.combiners.base import Combiner
 from sparkflow.state.combiners.columns import StateColumns
-from sparkflow.state.combiners.rules import BLOCK_RULES, COLUMN_RULES, RuleSource, parse
+from sparkflow.state.combiners.rule import ColumnRule
+from sparkflow.state.combiners.rules import (
+    BLOCK_RULES,
+    COLUMN_RULES,
+    RuleSource,
+    for_outputs,
+    parse,
+)
 from sparkflow.state.combiners.tracing import Merge
 from sparkflow.tasks.functions.binding import Call
 from sparkflow.tasks.functions.faults import name_of
@@ -212,14 +219,16 @@ def _column_inputs(
     return Inputs(tuple(inputs), parameters.check_nulls(nulls)), columns
 
 
-def _column_types(frame: Frame, names: list[str], merges: Merges) -> tuple[StateColumns, ...]:
+def _column_types(
+    frame: Frame, names: list[str], merges: Merges[ColumnRule]
+) -> tuple[StateColumns, ...]:
     return tuple(
         merges.of(name).column_types(frame.field(frame.find(name, merges.what)), name)
         for name in names
     )
 
 
-def _rule(given: Rule | RuleSource | None, known: tuple[Combiner, ...]) -> Combiner:
+def _rule(given: Rule | RuleSource | None, known: tuple[Combiner, ...]) -> ColumnRule:
     if given is None:
         names = tuple(rule.argument for rule in known)
         raise BadTypeError(f"merge is None; expected one of {names}, or a function of (a, b)")
@@ -228,7 +237,7 @@ def _rule(given: Rule | RuleSource | None, known: tuple[Combiner, ...]) -> Combi
 
 def _column_merges(
     rules: ColumnRules, merge: Rules | None, feed_dict: Mapping[str, str] | None, verb: str
-) -> Merges:
+) -> Merges[ColumnRule]:
     if merge is not None or feed_dict is not None or not rules:
         raise BadValueError(
             "{column: rule} names at least one column, and takes no merge or feed_dict"
@@ -236,11 +245,9 @@ def _column_merges(
     return Merges(verb, {name: _rule(given, COLUMN_RULES) for name, given in rules.items()})
 
 
-def _output_merges(merge: Rules | None, what: str) -> Merges:
+def _output_merges(merge: Rules | None, what: str) -> Merges[Combiner]:
     def checked(given: Rule | None) -> Combiner:
-        rule = _rule(given, BLOCK_RULES)
-        rule.check_outputs(what)
-        return rule
+        return for_outputs(_rule(given, BLOCK_RULES), what)
 
     if isinstance(merge, Mapping):
         return Merges(what, {name: checked(given) for name, given in merge.items()})

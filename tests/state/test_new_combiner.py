@@ -5,12 +5,22 @@ import pytest
 
 import sparkflow as sf
 from sparkflow.state.combiners.base import Combiner
+from sparkflow.state.combiners.plain import PlainCombiner
+
+
+class Divisor(PlainCombiner):
+    """The greatest common divisor."""
+
+    name = "divisor"
+
+    def merge(self, a, b, what):
+        return [np.gcd(a[0], b[0])]
 
 
 class Spread(Combiner):
     """The largest value less the smallest."""
 
-    name, plain = "spread", False
+    name = "spread"
 
     def columns(self, dtype, shape):
         return {"value": (dtype, shape), "least": (dtype, shape)}
@@ -28,7 +38,7 @@ class Spread(Combiner):
 class Digits(Combiner):
     """A sketch of whole numbers' last digits, whose result is a record."""
 
-    name, plain = "digits", False
+    name = "digits"
     record = np.dtype([("commonest", np.int64), ("share", np.float64)])
 
     def columns(self, dtype, shape):
@@ -75,6 +85,19 @@ def test_a_variable_and_a_table_reduce_and_checkpoint(frame, tmp_path):
     sf.Checkpoint(variable=variable, table=table).restore(path)
     add(1, 0)
     assert (variable.value, table.to_dict()) == (64, {0: 96, 1: 49})
+
+
+def test_a_rule_that_only_merges(local, frame):
+    variable = sf.Variable([24, 10], merge=Divisor())
+    table = sf.MutableHashTable(int, int, -1, merge=Divisor())
+
+    def add(k, x):
+        variable.accumulate([6 * x, 15 * x])
+        table.accumulate(k, x)
+
+    sf.reduce([variable, table], sf.map_rows(add, frame))
+    assert (variable.value.tolist(), table.to_dict()) == ([6, 5], {0: 4, 1: 1})
+    assert sorted(local.rows(sf.aggregate({"x": Divisor()}, frame, "k"))) == [(0, 4), (1, 1)]
 
 
 def test_reduce_blocks_and_aggregate(local, frame):

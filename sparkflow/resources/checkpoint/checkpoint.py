@@ -172,7 +172,7 @@ def _require_fit(saved: Saved, resource: DriverCopy, partial: bool) -> None:
                 f"{json.dumps(ours)}; declare it as it was saved, or use sf.load"
             )
     rule = spec.layout.rule
-    if (merge := saved.fields.get("merge")) != rule.stored and (merge == "mean" or not rule.plain):
+    if not rule.reads(saved.fields.get("merge")):
         raise CastError(
             f"{saved} was saved with merge={saved.fields.get('merge')!r}, but {spec.what} has "
             f"merge={rule.argument!r}; a mean is a total and a weight, which only a mean holds"

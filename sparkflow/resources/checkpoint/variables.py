@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from sparkflow.arrays.arithmetic import DType
-from sparkflow.arrays.keys.store import Store
 from sparkflow.errors import BadValueError
 from sparkflow.files.datasets import Dataset, Saved
 from sparkflow.files.manifest import Fields, count, get
@@ -17,7 +16,8 @@ from sparkflow.resources.variable import Variable
 from sparkflow.state.copies.access import Spec
 from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.state.optimizers import PREFIX, from_description
-from sparkflow.state.variable.value import VariableLayout, VariableValue
+from sparkflow.state.variable.layout import VariableLayout
+from sparkflow.state.variable.value import VariableValue
 
 # Part of the format, so they are spelled out here: each optimizer's state, by its kind.
 _STATE = {"SGD": (), "Adagrad": ("squares",), "Adam": ("mean", "mean_square", "steps")}
@@ -80,16 +80,16 @@ def _kinds(saved: Saved, spec: Spec) -> tuple[str | None, str | None]:
 def read(saved: Saved, spec: Spec) -> VariableValue:
     """The saved contents, for a variable that they fit."""
     layout: Any = spec.layout
-    forms = {"value": (layout.dtype, layout.shape)} if layout.rule.plain else layout.columns
-    store = Store({n: saved.array(n, *form) for n, form in forms.items() if n != "weight"})
+    forms = layout.kept_columns
+    arrays = {n: saved.array(n, *form) for n, form in forms.items() if n != "weight"}
     if "weight" in forms:  # it stands in the manifest
-        store.arrays["weight"] = np.array(count(saved.fields, "weight"), np.int64)
+        arrays["weight"] = np.array(count(saved.fields, "weight"), np.int64)
     theirs, ours = _kinds(saved, spec)
     parts = _STATE[ours] if ours is not None and ours == theirs else ()
     if any(PREFIX + part in saved.entry.data for part in parts):  # else it took no step yet
         for part in parts:
-            store.arrays[PREFIX + part] = saved.array(PREFIX + part, *_state_form(part, layout))
-    value = VariableValue(layout, store)
+            arrays[PREFIX + part] = saved.array(PREFIX + part, *_state_form(part, layout))
+    value: VariableValue = layout.thaw(arrays)
     value.keep(value.state())
     return value
 

@@ -118,10 +118,7 @@ class _Stage:
         for batch in batches:
             *parts, column = map(_values, batch.columns, self.names)
             keys = _keys(layout.key_type, parts, layout.what, writing=True)
-            values = layout.parse_values(column, keys)
-            state = (
-                values if layout.rule.plain else layout.rule.assigned(np.asarray(values[0], float))
-            )
+            state = layout.rule.assigned(layout.parse_values(column, keys))
             stamps = np.arange(stamp, stamp := stamp + len(keys))
             yield Rows(keys.columns, state, np.full(len(keys), MERGED, np.uint8), stamps)
 

@@ -159,7 +159,7 @@ class StoredTable(TableValue):
 
     def presented(self, rows: Rows) -> tuple[list[Column], list[Column]]:
         """The keys and values of stored rows, as `export` would give them."""
-        values = rows.values if self.layout.rule.plain else [part.copy() for part in rows.values]
+        values = rows.values if self.layout.holds_values else [part.copy() for part in rows.values]
         return rows.keys, self._finish(replace(rows, values=values))
 
     def plain_arrays(self) -> None:

@@ -14,10 +14,10 @@ import pyarrow as pa
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.columns.types import list_of, normal
 from sparkflow.arrays.keys.casting import list_lengths, null_mask, whole
-from sparkflow.errors import BadTypeError, CastError
+from sparkflow.errors import CastError
 from sparkflow.resources.statistics.inputs import flattened
-from sparkflow.state.combiners.base import Combiner
 from sparkflow.state.combiners.columns import Columns, RunMerger, StateColumns, Usable
+from sparkflow.state.combiners.rule import ColumnRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,27 +75,22 @@ class Entries:
 
 
 @dataclass(frozen=True)
-class Statistic(Combiner):
-    """A combiner whose states merge by putting their entries together and compacting them.
+class Statistic(ColumnRule):
+    """A rule whose states merge by putting their entries together and compacting them.
 
     A resource is one group, and `aggregate` has a group for each key. The first column of the
     entries has the type of the values, unless the statistic does not keep any.
 
     A subclass defines `checked`, `entries`, `compact` and `results`, with which this class answers
-    the reductions as any combiner does. Its fields are its settings.
+    the reductions as a combiner does. Its fields are its settings.
     """
 
-    plain = False
     # The classes of the single values that a task may buffer.
     singles: ClassVar[frozenset[type]] = frozenset({int, float, bool, Decimal, type(None)})
     # The columns of the entries in a checkpoint, each with its type, or None for that of the
     # values. These and the types that the values may have are part of the stored format.
     saved_columns: ClassVar[dict[str, str | None]]
     saved_types: ClassVar[tuple[str, ...]] = ("int64", "float64")
-
-    @property
-    def stored(self) -> str:
-        return self.name
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -156,12 +151,6 @@ class Statistic(Combiner):
             groups = np.concatenate([part.groups for part in parts])
             rows = rows.take(np.argsort(groups, kind="stable"))
         return self.compact(Entries(rows, np.sum([part.lengths for part in parts], axis=0)))
-
-    def check_outputs(self, what: str) -> None:
-        raise BadTypeError(
-            f"the statistic {self.name!r} cannot merge the outputs of {what}; pass "
-            "{column: statistic} in place of the function, or accumulate into it in a map"
-        )
 
     def column_types(self, column: pa.Field, name: str) -> StateColumns:
         """The types as they come out for one null."""

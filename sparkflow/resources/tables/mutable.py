@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from sparkflow.arrays.keys.keys import Keys, KeyType, Part, parse_part
-from sparkflow.errors import BadTypeError, BadValueError
+from sparkflow.errors import BadTypeError
 from sparkflow.resources.handle import OwnedCopy, check_scope, check_staleness, label
 from sparkflow.resources.tables import shortcuts
 from sparkflow.resources.tables.static import HashTable, static_copy
@@ -68,11 +68,7 @@ class MutableHashTable(Table):
             "initializer": initializer,
             "optimizer": optimizer,
         }
-        if layout.rule.per_writer and check_scope(scope) != "partition":
-            raise BadValueError(
-                f"{what} has scope={scope!r}, so it has no partitions for merge='writer_mean' to "
-                "average; leave out one of the two"
-            )
+        layout.rule.check_scope(check_scope(scope), what)
         spec = Spec("MutableHashTable", known_as, what, layout, check_scope(scope), options=options)
         self._start(spec, layout.create(), shared_name, checkpoint)
 
@@ -178,13 +174,7 @@ def mutable_layout(
 ) -> TableLayout:
     """Check the declaration of a table that can be written."""
     rule, part = parse(merge, TABLE_RULES), parse_part(dtype, "value_dtype")
-    if isinstance(part, type):
-        if rule.merges and not rule.replaces:
-            raise BadTypeError(f"{what} holds strings, which merge only by 'last'")
-    elif rule.needs_floats and part.kind != "f":
-        raise BadTypeError(f"{what} has merge={rule.argument!r}, which needs a float value_dtype")
-    elif rule.adds and rule.merges and part.kind == "b":
-        raise BadTypeError(f"{what} holds bools, which have no sum; use integers, or merge='max'")
+    rule.check_table(part, what)
     _check_optimizer(optimizer, part, rule, what)
     if initializer is not None and type(initializer) not in (Normal, Uniform):
         raise BadTypeError(
@@ -201,8 +191,5 @@ def _check_optimizer(optimizer: Optimizer | None, part: Part, rule: Combiner, wh
     check_optimizer(optimizer)
     if optimizer and (isinstance(part, type) or part.kind != "f"):
         raise BadTypeError(f"{what} has an optimizer, which needs a float value_dtype")
-    if optimizer and not rule.additive:
-        raise BadValueError(
-            f"{what} has an optimizer, whose steps merge={rule.argument!r} cannot add; use "
-            "merge='writer_mean'"
-        )
+    if optimizer:
+        rule.check_table_optimizer(what)

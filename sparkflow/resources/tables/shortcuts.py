@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sparkflow.arrays.arithmetic import limits
-from sparkflow.state.buffers import FULL, LONGEST, number_range
+from sparkflow.state.buffers import FULL, LONGEST
 from sparkflow.state.copies.access import Access
 from sparkflow.state.table.value import TableLayout
 
@@ -60,7 +60,7 @@ def accumulate(
     (part,), dtype = layout.key_type.parts, layout.fields[0].part
     assert isinstance(dtype, np.dtype)
     pending = access.pending
-    low, high = number_range(dtype, adding=layout.rule.adds)
+    low, high = layout.rule.number_range(dtype)
     first, last = (0, 0) if isinstance(part, type) else limits(part)
     key_class: Any = _key_class(layout)
     floats = float if dtype == np.float64 else None

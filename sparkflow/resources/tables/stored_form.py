@@ -105,9 +105,9 @@ def forms_of(layout: TableLayout) -> dict[str, Form]:
     """The stored columns."""
     forms: dict[str, Form] = {f"key_{n}": (p, ()) for n, p in enumerate(layout.key_type.parts)}
     forms |= {f"value_{n}": (field.part, field.shape) for n, field in enumerate(layout.fields)}
-    if not layout.rule.plain:
-        dtype, shape = forms["value_0"]
-        state = layout.rule.columns(layout.rule.working_dtype(np.dtype(dtype)), shape)
+    dtype, shape = forms["value_0"]
+    if isinstance(dtype, np.dtype):
+        state = layout.rule.kept_columns(dtype, shape)
         forms |= {"value_0": state.pop("value"), **state}
     return {**forms, **layout.extras(changes=False)}
 

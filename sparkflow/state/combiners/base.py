@@ -1,9 +1,11 @@
-"""What every merge rule can do. A new rule is one subclass of `Combiner`."""
+"""The rules whose state NumPy holds. A new rule is one subclass of `Combiner`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Callable
+from dataclasses import replace
+from types import EllipsisType
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -30,46 +32,27 @@ from sparkflow.state.combiners.columns import (
     form_of,
     type_of,
 )
-from sparkflow.state.combiners.tracing import Merge
+from sparkflow.state.combiners.declaring import Declarable
+from sparkflow.state.combiners.rule import ColumnRule
 
 State: TypeAlias = list[Array]  # a combiner's columns, each with a row per group
 Form: TypeAlias = tuple[DType, tuple[int, ...]]  # the type and shape of one row
+# Gives a variable's state: all of it, or with only some rows of the array in its first column.
+StateReader: TypeAlias = Callable[[Array | EllipsisType], State]
 
 ONE_RUN = np.zeros(1, np.intp)
 
 
-@dataclass(frozen=True)
-class Combiner:
-    """One merge rule. It holds no data: a variable is one group, and a table has one per key.
+class Combiner(Declarable, ColumnRule):
+    """A rule of variables, tables and reductions. A variable is one group, and a key is another.
 
-    A subclass has to define `merge`. If its state is not simply a value, it sets `plain` to False
-    and defines `columns`, `lift` and `finish`. The other methods are overridden for speed.
-    The methods from `column_types` on serve the reductions, which hold states as Arrow columns.
-    They are written with the earlier ones, and a rule whose state NumPy cannot hold replaces them.
-    Only `update` and `merge_at` change an argument. `what` names the subject of an error.
+    A subclass defines `merge`, with `columns`, `lift` and `finish`. One whose state is simply the
+    value subclasses `PlainCombiner`, and defines only `merge`. The other methods have defaults that
+    are written with those. Only `update`, `merge_at`, `merge_into`, `subtract_old` and
+    `publish_keys` change an argument.
     """
 
-    name: ClassVar[str]
-    task_writes: ClassVar[tuple[str, ...]] = ("accumulate",)  # in partition scope
-    plain: ClassVar[bool] = True  # the state is one column, and is the result
-    merges: ClassVar[bool] = True  # `reduce` can merge what tasks wrote
-    adds: ClassVar[bool] = False  # it takes only values that can be added
-    additive: ClassVar[bool] = False  # the state is a total, so a change is a difference
-    needs_floats: ClassVar[bool] = False
-    elementwise: ClassVar[bool] = False  # the first column can be cut up, and the parts merged
-    replaces: ClassVar[bool] = False  # a later value replaces an earlier one, of any type
-    per_replica: ClassVar[bool] = False  # a task's rows count, even if it wrote nothing
-    per_writer: ClassVar[bool] = False  # a key's change is averaged over those that wrote it
-
-    @property
-    def argument(self) -> str | Merge | None:
-        """The `merge=` argument that gives this rule."""
-        return self.name
-
-    @property
-    def stored(self) -> str | None:
-        """The rule's name in a checkpoint, which also holds each of its `columns`."""
-        return self.name if self.merges else None
+    # How values become states, and states become results.
 
     def working_dtype(self, dtype: DType) -> DType:
         """The type in which values are taken, wide enough that partitioning does not matter."""
@@ -87,10 +70,6 @@ class Combiner:
         """A state for each value, which stands for this many rows of input."""
         return [values]
 
-    def assigned(self, values: Array) -> State:
-        """The state of groups that are set to these values."""
-        return self.lift(values)
-
     def merge(self, a: State, b: State, what: str) -> State:
         """Each row of `a` with the same row of `b`, which came later."""
         raise NotImplementedError
@@ -98,29 +77,6 @@ class Combiner:
     def finish(self, state: State) -> Array:
         """The result of each group."""
         return state[0]
-
-    def publish(self, state: State, rows: int) -> State:
-        """What a task that read this many rows hands to `reduce`."""
-        return state
-
-    def receive(self, state: State, rows: int) -> State:
-        """The change to apply, from all that tasks published and the sum of their rows."""
-        return state
-
-    def needs_order(self) -> bool:
-        """Whether the states of partitions have to merge in the order of those partitions."""
-        return False
-
-    def check_outputs(self, what: str) -> None:
-        """Raise unless this rule can merge what a block function returns."""
-
-    def merge_outputs(self, a: State, b: State, what: str) -> State | None:
-        """`merge` for two blocks' outputs, which may differ in type as `0` and `0.5` do.
-
-        None leaves the merging to the block function.
-        """
-        first, second = alike(a[0], b[0], what)
-        return self.merge([first, *a[1:]], [second, *b[1:]], what)
 
     def summarize(self, values: Array, starts: Array, what: str) -> State:
         """A state for each run of values; a run ends where the next starts."""
@@ -158,8 +114,73 @@ class Combiner:
             put_rows(totals, old, merged, what)
         put_rows(state, groups, totals, what)
 
+    def merge_into(self, owned: State, other: State, what: str) -> State:
+        """`merge`, which may write over the first state."""
+        return self.merge(owned, other, what)
+
+    # What a variable or a table keeps.
+
+    def state_is_value(self) -> bool:
+        """Whether a resource may give what it keeps as its value, without `finish`."""
+        return False
+
+    def state_is_total(self) -> bool:
+        """Whether a variable may add to what it keeps, without reading and assigning its value."""
+        return False
+
+    def kept_columns(self, dtype: DType, shape: tuple[int, ...]) -> dict[str, Form]:
+        """The state of a whole resource that was declared with this type, as it is also saved."""
+        return self.columns(self.working_dtype(dtype), shape)
+
+    def assigned(self, values: list[Any]) -> State:
+        """The state of groups that are set to these values, which have a column for each field."""
+        return self.lift(np.asarray(values[0]))
+
+    def finish_rows(self, read: StateReader, rows: Array) -> Array:
+        """Some rows of a variable's result."""
+        return np.asarray(self.finish(read(...))[0, rows])
+
+    # How the changes of a task reach the driver.
+
+    def publish(self, state: State, rows: int) -> State:
+        """What a task that read this many rows hands to `reduce`."""
+        return state
+
+    def cut(self, state: State, shards: int) -> list[State]:
+        """A variable's published state in parts that merge apart, at most one for each shard."""
+        return [state]
+
+    def receive(self, state: State, rows: int) -> State:
+        """The change to a variable, from all that tasks published and the sum of their rows."""
+        return state
+
+    def subtract_old(self, state: State, rows: Array, old: Callable[[], Array], what: str) -> bool:
+        """Turn the rows of keys that a task set into changes to `old()`. False if they stay set."""
+        return False
+
+    def change_columns(self) -> dict[str, Form]:
+        """The columns that it adds to a table's changes, as the last `extras`. They add up."""
+        return {}
+
+    def publish_keys(self, state: State, rows: int, extras: list[Array]) -> State:
+        """`publish` for a table, which also fills the `change_columns`."""
+        return self.publish(state, rows)
+
+    def receive_keys(self, state: State, extras: list[Array]) -> State:
+        """The change to each key of a table, from all that tasks published."""
+        return state
+
+    # The reductions, which hold most states as Arrow columns.
+
+    def merge_outputs(self, a: State, b: State, what: str) -> State | None:
+        """`merge` for two blocks' outputs, which may differ in type as `0` and `0.5` do.
+
+        None leaves the merging to the block function.
+        """
+        first, second = alike(a[0], b[0], what)
+        return self.merge([first, *a[1:]], [second, *b[1:]], what)
+
     def column_types(self, column: pa.Field, name: str) -> StateColumns:
-        """The types for merging an input column into the output `name`. Raises if it cannot."""
         kind, shape = as_fine_as(normal(column.type), [column.type]), shape_of(column)
         if not self.takes(kind):
             raise BadTypeError(
@@ -192,7 +213,7 @@ class Combiner:
     def summarize_column(
         self, types: StateColumns, column: pa.Array, starts: Array, usable: Usable
     ) -> Columns:
-        """The state of each run of an input column. It is null for a run with no usable row."""
+        """The state is null for a run with no usable row."""
         if pa.types.is_decimal(column.type) and pa.types.is_floating(types.values.type):
             column = column.cast(pa.float64(), safe=False)
         working = form_of(types.values.type)[0]
@@ -207,29 +228,21 @@ class Combiner:
 
     def lift_column(self, types: StateColumns, outputs: pa.Array, rows: Array) -> Columns:
         """The state of each of a block function's outputs, which stands for some rows."""
-        if self.plain:
-            return [outputs]
         return types.by_runs(
             lambda blocks, _, at: self.lift(blocks[0], rows[at]), [outputs], None, types.state
         )
 
     def run_merger(self, types: StateColumns) -> RunMerger | None:
-        """`merge_runs` for states in Arrow. None leaves the merging to the block function."""
-
         def step(blocks: State, starts: Array, _: Array) -> State:
             return self.merge_runs(blocks, starts, types.what)
 
         return lambda state, starts: types.by_runs(step, state, starts, types.state)
 
     def finish_column(self, types: StateColumns, state: Columns) -> pa.Array:
-        """The result of each row, as `aggregate` gives it."""
-        if self.plain:
-            return state[0]
         kinds = [types.result.type]
         return types.by_runs(lambda blocks, *_: [self.finish(blocks)], state, None, kinds)[0]
 
     def finish_one(self, types: StateColumns, state: Columns | None) -> Any:
-        """The result of a state of one row, as `reduce_blocks` gives it. None is no input."""
         if state is None:
             return None
         (result,) = decode.to_rows(self.finish_column(types, state), types.what)

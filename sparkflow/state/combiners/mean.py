@@ -3,26 +3,46 @@
 from __future__ import annotations
 
 import decimal
+from typing import Any
 
 import numpy as np
 
 from sparkflow.arrays.arithmetic import NUMERIC, Array, DType, add, decimal_room, ufunc_at
-from sparkflow.errors import BadTypeError
+from sparkflow.arrays.keys.keys import Part
+from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.state.combiners.base import Form, State
+from sparkflow.state.combiners.elementwise import Elementwise
 from sparkflow.state.combiners.ufuncs import Adding, Sum, add_rows
 
 _HIGH = 2**32
 _SUM = Sum()
 
 
-class Mean(Adding):
+class _Averaging(Adding):
+    """A rule that divides its total, so that a resource under it has to hold floats."""
+
+    def variable_dtype(self, dtype: DType, what: str, *, given: bool) -> DType:
+        if dtype.kind == "f":
+            return dtype
+        if given:
+            raise BadTypeError(f"{what} has merge={self.argument!r}, which needs a float dtype")
+        return np.dtype(np.float64)
+
+    def check_table(self, part: Part, what: str) -> None:
+        if isinstance(part, np.dtype) and part.kind != "f":
+            raise BadTypeError(
+                f"{what} has merge={self.argument!r}, which needs a float value_dtype"
+            )
+        super().check_table(part, what)
+
+
+class Mean(_Averaging, Elementwise):
     """A total and a count. A value that was assigned has a count of 0, and is no observation.
 
     A total of intervals needs more than 64 bits, so it is `value * 2**32 + low`.
     """
 
-    name, plain = "mean", False
-    needs_floats = elementwise = True
+    name = "mean"
 
     def working_dtype(self, dtype: DType) -> DType:
         return np.dtype(np.float64) if dtype.kind in NUMERIC else dtype
@@ -51,8 +71,8 @@ class Mean(Adding):
             return [values // _HIGH, values - values // _HIGH * _HIGH]
         return [values.astype(self.working_dtype(values.dtype), copy=False)]
 
-    def assigned(self, values: Array) -> State:
-        return [values, np.zeros(len(values), np.int64)]
+    def assigned(self, values: list[Any]) -> State:
+        return [np.asarray(values[0], np.float64), np.zeros(len(values[0]), np.int64)]
 
     def publish(self, state: State, rows: int) -> State:
         return [state[0], np.maximum(state[1], 1)]
@@ -88,11 +108,20 @@ class Mean(Adding):
             return np.asarray(total / count)
 
 
-class ReplicaMean(Sum):
+class ReplicaMean(_Averaging, Sum):
     """Each task changes its own replica, and their changes are averaged by the rows they read."""
 
-    name, task_writes = "replica_mean", (*Sum.task_writes, "assign", "apply_gradient")
-    needs_floats = per_replica = True
+    name, _task_writes = "replica_mean", (*Sum._task_writes, "assign", "apply_gradient")
+
+    def check_scope(self, scope: str, what: str) -> None:
+        if scope == "global":
+            raise BadValueError(
+                f"{what} has scope='global', so it has no replicas for merge='replica_mean' to "
+                "average; leave out one of the two"
+            )
+
+    def weight(self, rows: int) -> int:
+        return rows
 
     def publish(self, state: State, rows: int) -> State:
         return Mean().lift(state[0], rows)[:1]
@@ -101,11 +130,27 @@ class ReplicaMean(Sum):
         return [Mean().finish([state[0], np.array([rows])])]
 
 
-class WriterMean(Sum):
+class WriterMean(_Averaging, Sum):
     """Each task changes its own copy of a table, and a key's changes are averaged."""
 
-    name, task_writes = "writer_mean", ("accumulate", "apply_gradient")
-    needs_floats = per_writer = True
+    name, _task_writes = "writer_mean", ("accumulate", "apply_gradient")
+
+    def check_scope(self, scope: str, what: str) -> None:
+        if scope != "partition":
+            raise BadValueError(
+                f"{what} has scope={scope!r}, so it has no partitions for merge='writer_mean' to "
+                "average; leave out one of the two"
+            )
+
+    def change_columns(self) -> dict[str, Form]:
+        return {"writers": (np.dtype(np.int64), ())}  # how many tasks wrote the key
+
+    def publish_keys(self, state: State, rows: int, extras: list[Array]) -> State:
+        extras[-1][:] = 1
+        return state
+
+    def receive_keys(self, state: State, extras: list[Array]) -> State:
+        return [divided(state[0], extras[-1])]
 
 
 def divided(totals: Array, counts: Array) -> Array:

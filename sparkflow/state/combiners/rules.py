@@ -11,20 +11,26 @@ import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.columns.types import as_fine_as, normal
+from sparkflow.arrays.keys.keys import Part
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.state.combiners.base import Combiner, State, alike, rows_of
 from sparkflow.state.combiners.calling import fold, merge_pair, merge_rows
 from sparkflow.state.combiners.columns import Columns, RunMerger, StateColumns, Usable
+from sparkflow.state.combiners.elementwise import Elementwise
 from sparkflow.state.combiners.mean import Mean, ReplicaMean, WriterMean
+from sparkflow.state.combiners.plain import PlainCombiner
+from sparkflow.state.combiners.rule import ColumnRule, Rule
 from sparkflow.state.combiners.tracing import Merge
 from sparkflow.state.combiners.ufuncs import Max, Min, NoMerge, Sum
 
 
-class Last(Combiner):
+class Last(Elementwise, PlainCombiner):
     """The latest value. It takes an Arrow column of any type, since it only chooses rows."""
 
-    name, task_writes = "last", ("assign", "insert", "remove")
-    replaces = elementwise = True
+    name, _task_writes = "last", ("assign", "insert", "remove")
+
+    def check_table(self, part: Part, what: str) -> None:
+        pass
 
     def merge(self, a: State, b: State, what: str) -> State:
         return b
@@ -49,7 +55,7 @@ class Last(Combiner):
         return lambda state, starts: types.by_runs(None, state, starts, types.state)
 
 
-class Again(Combiner):
+class Again(PlainCombiner):
     """The block function, called on its own outputs. It takes them all, so the verb calls it."""
 
     name = "again"
@@ -62,7 +68,7 @@ class Again(Combiner):
 
 
 @dataclass(frozen=True)
-class Function(Combiner):
+class Function(PlainCombiner):
     """A user's function of two values."""
 
     function: Merge
@@ -71,11 +77,6 @@ class Function(Combiner):
     @property
     def argument(self) -> Merge:
         return self.function
-
-    @property
-    def elementwise(self) -> bool:  # type: ignore[override]
-        """Whether the function is a ufunc."""
-        return isinstance(self.function, np.ufunc) and self.function.signature is None
 
     def merge(self, a: State, b: State, what: str) -> State:
         return [merge_rows(self.function, a[0], b[0], what)]
@@ -90,12 +91,23 @@ class Function(Combiner):
         return total.copy() if isinstance(total, np.ndarray) else total
 
 
-class ObjectMerge(Function):
+class UfuncFunction(Elementwise, Function):
+    """A user's function that is one of NumPy's, and works element by element."""
+
+
+@dataclass(frozen=True)
+class ObjectMerge(Rule):
     """A `Mergeable`'s function of two objects, which may change the first."""
 
-    task_writes = ("local", "set_local")
+    function: Merge
+    name, _task_writes = "function", ("local", "set_local")
+
+    @property
+    def argument(self) -> Merge:
+        return self.function
 
     def merge(self, a: State, b: State, what: str) -> State:
+        """Each object of `a` with the same one of `b`."""
         merged = np.fromiter(map(self.function, a[0], b[0]), object, len(a[0]))
         if any(new is None and old is not None for new, old in zip(merged, a[0], strict=True)):
             raise BadTypeError(f"the merge function of {what} returned None; return the result")
@@ -106,7 +118,7 @@ class ObjectMerge(Function):
 class RuleSource(Protocol):
     """A handle that a reduction takes in place of a rule. It lends its settings and no contents."""
 
-    def _as_rule(self) -> Combiner: ...
+    def _as_rule(self) -> ColumnRule: ...
 
 
 COLUMN_RULES = (Sum(), Min(), Max(), Mean(), Last())
@@ -122,9 +134,21 @@ def parse(merge: str | Merge | Combiner | None, rules: tuple[Combiner, ...]) -> 
         return merge or NoMerge()
     if isinstance(merge, str) and merge in named:
         return named[merge]
+    if isinstance(merge, np.ufunc) and merge.signature is None:
+        return UfuncFunction(merge)
     if callable(merge):
         return Function(merge)
     error = BadValueError if isinstance(merge, str) else BadTypeError
     raise error(
         f"merge={merge!r} is not a rule; use one of {tuple(named)}, or a function of (a, b)"
     )
+
+
+def for_outputs(rule: ColumnRule, what: str) -> Combiner:
+    """The same rule, if it can merge what the block function `what` returns."""
+    if not isinstance(rule, Combiner):
+        raise BadTypeError(
+            f"the statistic {rule.name!r} cannot merge the outputs of {what}; pass "
+            "{column: statistic} in place of the function, or accumulate into it in a map"
+        )
+    return rule

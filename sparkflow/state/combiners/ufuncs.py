@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 import numpy as np
@@ -17,21 +18,26 @@ from sparkflow.arrays.arithmetic import (
     fits,
     magnitude,
     runs,
+    subtract,
     ticks,
     ufunc_at,
 )
 from sparkflow.arrays.columns.types import is_number, is_vector, list_of
 from sparkflow.arrays.keys.casting import is_list
+from sparkflow.arrays.keys.keys import Part
+from sparkflow.errors import BadTypeError
+from sparkflow.state.buffers import Check, number_check, number_range
 from sparkflow.state.combiners.base import Combiner, State
 from sparkflow.state.combiners.columns import element_of, form_of
+from sparkflow.state.combiners.elementwise import Elementwise
+from sparkflow.state.combiners.plain import PlainCombiner
 
 _WIDE = 8  # numbers in a row
 _SHORT = 32  # rows in a run; such runs are merged side by side, and longer ones each by itself
 
 
-class _Ufunc(Combiner):
+class _Ufunc(Elementwise, PlainCombiner):
     ufunc: ClassVar[np.ufunc]
-    elementwise = True
 
     def merge(self, a: State, b: State, what: str) -> State:
         return [self.ufunc(a[0], b[0])]
@@ -71,7 +77,26 @@ class Max(_Ufunc):
 class Adding(Combiner):
     """A rule that adds its values up, and so takes only those that can be added."""
 
-    adds = True
+    def variable_dtype(self, dtype: DType, what: str, *, given: bool) -> DType:
+        if dtype.kind == "b":
+            raise BadTypeError(f"{what} holds bools, which have no sum; use 0, or merge='max'")
+        return dtype
+
+    def check_table(self, part: Part, what: str) -> None:
+        super().check_table(part, what)
+        if np.dtype(part).kind == "b":
+            raise BadTypeError(
+                f"{what} holds bools, which have no sum; use integers, or merge='max'"
+            )
+
+    def check_non_numbers(self, refusal: str) -> None:
+        raise BadTypeError(refusal)
+
+    def number_range(self, dtype: DType) -> tuple[int, int]:
+        return number_range(dtype, adding=True)
+
+    def number_check(self, dtype: DType) -> Check:
+        return number_check(dtype, adding=True)
 
     def takes(self, kind: pa.DataType) -> bool:
         element = element_of(kind)
@@ -95,8 +120,13 @@ class Sum(Adding, _Ufunc):
     """The total, in 64 bits. An integer or an interval that overflows raises."""
 
     name, ufunc = "sum", np.add
-    task_writes: ClassVar[tuple[str, ...]] = ("accumulate", "assign_add", "scatter_add")
-    additive = True
+    _task_writes: ClassVar[tuple[str, ...]] = ("accumulate", "assign_add", "scatter_add")
+
+    def check_table_optimizer(self, what: str) -> None:
+        pass
+
+    def state_is_total(self) -> bool:
+        return True
 
     def working_dtype(self, dtype: DType) -> DType:
         if dtype.kind not in "iuf" or dtype == np.uint64:
@@ -123,15 +153,45 @@ class Sum(Adding, _Ufunc):
         state[0][ids.take(fresh)] = 0
         add_rows(state[0], ids, other[0], what)
 
+    def merge_into(self, owned: State, other: State, what: str) -> State:
+        if owned[0].dtype.kind != "f":
+            return self.merge(owned, other, what)
+        owned[0] += other[0]
+        return owned
+
+    def subtract_old(self, state: State, rows: Array, old: Callable[[], Array], what: str) -> bool:
+        """Two copies that each went from 10 to 15 make 20, not 30."""
+        state[0][rows] = subtract(state[0][rows], old(), what)
+        return True
+
 
 class NoMerge(Sum):
-    """No rule: partition-scope state is read-only in tasks, and elsewhere accumulating adds."""
+    """No rule: partition-scope state is read-only in tasks, and elsewhere accumulating adds.
 
-    name, task_writes, merges = "none", (), False
+    The values may be of any type, since they may only ever be set.
+    """
+
+    name, _task_writes = "none", ()
 
     @property
     def argument(self) -> None:
         return None
+
+    @property
+    def stored(self) -> None:
+        return None
+
+    def refusal(self, writes: Iterable[Callable[..., object]]) -> str:
+        return "it has no merge rule, so it is read-only there; declare it with merge='sum', say"
+
+    def variable_dtype(self, dtype: DType, what: str, *, given: bool) -> DType:
+        return dtype
+
+    def check_table(self, part: Part, what: str) -> None:
+        pass
+
+    def subtract_old(self, state: State, rows: Array, old: Callable[[], Array], what: str) -> bool:
+        return False
 
 
 def sum_repeats(rows: Array, values: Array, what: str) -> tuple[Array, Array]:

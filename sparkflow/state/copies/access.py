@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from sparkflow.errors import WriteError
@@ -35,10 +36,20 @@ class Spec:
     options: dict[str, Any] = field(default_factory=dict)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
+    @cached_property
+    def has_rule(self) -> bool:
+        """Whether it was declared with a rule, by which `reduce` merges what tasks write."""
+        return self.layout.rule.argument is not None
+
+    @cached_property
+    def task_writes(self) -> frozenset[str]:
+        """The names of the writes that a task may make in partition scope."""
+        return frozenset(write.__name__ for write in self.layout.rule.permitted(self.layout.writes))
+
     @property
     def written(self) -> bool:
         """Whether tasks may write to it."""
-        return self.scope != "partition" or self.layout.rule.merges
+        return self.scope != "partition" or self.has_rule
 
     def describe(self) -> Description:
         """What two declarations of one resource have to agree on."""

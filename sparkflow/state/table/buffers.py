@@ -50,11 +50,13 @@ class TableBuffer(Buffer):
         self._layout, self.methods, self._accumulating = layout, methods, accumulating
         self._is_key = key_check(layout.key_type)
         field = self._field = layout.fields[0]
-        self._is_value: Check = (
-            text_check(field.part)
-            if isinstance(field.part, type)
-            else number_check(field.part, adding=accumulating and layout.rule.adds)
-        )
+        self._is_value: Check
+        if isinstance(field.part, type):
+            self._is_value = text_check(field.part)
+        elif accumulating:
+            self._is_value = layout.rule.number_check(field.part)
+        else:
+            self._is_value = number_check(field.part, adding=False)
 
     def offer(self, key: Any, value: Any) -> bool:
         if value is REMOVE:

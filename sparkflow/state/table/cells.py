@@ -9,11 +9,11 @@ import numpy as np
 
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.keys import strings
-from sparkflow.arrays.keys.keys import Column, take
+from sparkflow.arrays.keys.keys import Column, Keys, take
 from sparkflow.arrays.keys.store import Store
-from sparkflow.state.combiners.base import Combiner, Form, State
+from sparkflow.state.combiners.base import State
 from sparkflow.state.protocols import ABSENT, MERGED, Scalar
-from sparkflow.state.table.fields import Field
+from sparkflow.state.table.schema import TableSchema
 
 _LIVE, _USED, _PEAK, _WRITTEN = range(4)
 
@@ -26,7 +26,7 @@ class Rows:
     values: list[Any]  # a `Column` each; only its field says which kind
     marks: Array
     stamps: Array | None = None
-    extras: list[Array] = field(default_factory=list)  # see `TableLayout.extras`
+    extras: list[Array] = field(default_factory=list)  # see `TableSchema.extras`
 
     def __len__(self) -> int:
         return len(self.marks)
@@ -35,6 +35,10 @@ class Rows:
     def nbytes(self) -> int:
         """Their size, without the stamps."""
         return sum(c.nbytes for c in (*self.keys, *self.values, *self.extras, self.marks))
+
+    def as_keys(self) -> Keys:
+        """Their keys, as one batch."""
+        return Keys(self.keys, (len(self),))
 
     def take(self, rows: Array) -> Rows:
         """Some of the rows."""
@@ -55,15 +59,8 @@ class Cells:
     until the table is rebuilt.
     """
 
-    def __init__(
-        self,
-        fields: tuple[Field, ...],
-        rule: Combiner,
-        extras: dict[str, Form],
-        store: Store,
-        *,
-        changes: bool,
-    ) -> None:
+    def __init__(self, layout: TableSchema, store: Store, *, changes: bool) -> None:
+        fields, rule, extras = layout.fields, layout.rule, layout.extras(changes=changes)
         self._rule, self._store, self._extras = rule, store, list(extras)
         self._pools = {
             place: strings.Pool(store, f"text{place}", column.part)
@@ -73,13 +70,16 @@ class Cells:
         columns: dict[str, tuple[tuple[int, ...], Any]] = {"mark": ((), np.uint8)}
         for place, column in enumerate(fields):
             dtype = np.dtype(np.int64) if isinstance(column.part, type) else column.part
-            forms = rule.columns(rule.working_dtype(dtype), column.shape)
+            if changes:
+                forms = rule.columns(rule.working_dtype(dtype), column.shape)
+            else:
+                forms = rule.kept_columns(dtype, column.shape)
             kind, shape = forms.pop("value")
-            columns[f"value{place}"] = shape, dtype if rule.plain and not changes else kind
+            columns[f"value{place}"] = shape, kind
             columns |= {name: (shape, kind) for name, (kind, shape) in forms.items()}
         self._values = list(columns)[1:]
         columns |= {name: (shape, kind) for name, (kind, shape) in extras.items()}
-        if rule.replaces and changes:
+        if layout.stamped and changes:
             columns["stamp"] = (), np.int64
         if "counts" not in store.arrays:
             store.allocate("counts", (4,), np.int64)

@@ -8,7 +8,6 @@ import numpy as np
 
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.keys.keyindex import KeyIndex
-from sparkflow.arrays.keys.keys import Keys
 from sparkflow.state.table.cells import Rows
 from sparkflow.state.table.schema import TableSchema
 
@@ -28,7 +27,7 @@ def in_place(
     names = [name for name in columns if name in arrays]
     before: list[tuple[str, Array, Array]] = []
     for rows in changes:
-        entries = index.find(Keys(rows.keys, (len(rows),)))
+        entries = index.find(rows.as_keys())
         entries = entries[entries != 0]
         before += [(name, entries, arrays[name].take(entries, axis=0)) for name in names]
     counters = {name: array.copy() for name, array in arrays.items() if array.size <= _COUNTERS}

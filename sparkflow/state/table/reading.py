@@ -38,8 +38,8 @@ class ReadableTable(Value):
         self.layout, self.store, self.base = layout, store, base
         self.stamp = 0
         self.index = KeyIndex(layout.key_type, store)
-        extras = layout.extras(changes=base is not None)
-        self.cells = Cells(layout.fields, layout.rule, extras, store, changes=base is not None)
+        self.cells = Cells(layout, store, changes=base is not None)
+        self._cells_answer = base is None and layout.holds_values
 
     @abstractmethod
     def copy(self) -> ReadableTable: ...
@@ -55,7 +55,7 @@ class ReadableTable(Value):
         mark = self.cells.marks.item(entry)
         if mark == ABSENT:
             return None if self.base is None else self.base.get_one(key)
-        if self.base is None and self.layout.rule.plain:
+        if self._cells_answer:
             return self.cells.item(entry)
         (values,), found = self.get(self.layout.key_type.parse(key, self.layout.what))
         return values.tolist()[0] if found[0] else None
@@ -122,15 +122,14 @@ class ReadableTable(Value):
 
     def _finish(self, rows: Rows) -> list[Column]:
         """Kept values as users see them: means divided, and in the declared type."""
-        rule, dtype = self.layout.rule, self.layout.fields[0].part
-        if isinstance(dtype, type) or (rule.plain and rows.values[0].dtype == dtype):
+        layout, dtype = self.layout, self.layout.fields[0].part
+        if isinstance(dtype, type) or (layout.holds_values and rows.values[0].dtype == dtype):
             return rows.values
         rows.values[0][rows.marks & MERGED == 0] = 0
-        return [exact(rule.finish(rows.values), dtype, f"a value of {self.layout.what}")]
+        return [exact(layout.rule.finish(rows.values), dtype, f"a value of {layout.what}")]
 
     def _initial_state(self, keys: Keys) -> State:
-        values, rule = self.layout.initial(keys), self.layout.rule
-        return [values] if rule.plain else rule.assigned(values)
+        return self.layout.rule.assigned([self.layout.initial(keys)])
 
     def optimizer_state(self, keys: Keys) -> State:
         """A copy of each part of the optimizer's state. It is zeros before a key's first step."""
@@ -171,4 +170,4 @@ class ReadableTable(Value):
         """The arrays of one whole table that answer every lookup by themselves, if any do."""
         if self.base is not None:
             return None if len(self.index) else self.base.plain_arrays()
-        return self.store.arrays if self.layout.rule.plain else None
+        return self.store.arrays if self._cells_answer else None

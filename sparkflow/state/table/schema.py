@@ -13,7 +13,7 @@ from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.keys.casting import exact
 from sparkflow.arrays.keys.keys import Column, Keys, KeyType
 from sparkflow.arrays.keys.ragged import Ragged
-from sparkflow.errors import BadTypeError, BadValueError, with_values
+from sparkflow.errors import BadValueError, with_values
 from sparkflow.state.combiners.base import Combiner, Form
 from sparkflow.state.optimizers import PREFIX, Optimizer
 from sparkflow.state.protocols import Description, Scalar
@@ -51,6 +51,16 @@ class TableSchema:
         return self.key_type.form == "single" and scalar and not self.initializer
 
     @cached_property
+    def holds_values(self) -> bool:
+        """Whether the cells of a whole table are the answers to lookups, as they are."""
+        return self.rule.state_is_value()
+
+    @cached_property
+    def stamped(self) -> bool:
+        """Whether changes carry stamps, so that the latest write to a key replaces the others."""
+        return self.rule.needs_order()
+
+    @cached_property
     def plain_default(self) -> Scalar:
         """The default of a plain table, as a Python scalar."""
         default: Array | Scalar = self.fields[0].default
@@ -60,19 +70,16 @@ class TableSchema:
         """The columns beside the rule's state, starting with the optimizer's state.
 
         In `changes` they merge by adding. There "trained" counts the copies whose optimizer's
-        states were added up, and "writers" the tasks that wrote the key.
+        states were added up, and the rule's own columns follow.
         """
         forms: dict[str, Form] = {}
-        count: Form = np.dtype(np.int64), ()
         if self.optimizer:
             dtype = np.dtype(np.float64 if changes else self.fields[0].part)
             state = self.optimizer._forms(dtype, self.fields[0].shape)
             forms = {PREFIX + part: form for part, form in state.items()}
         if changes and forms:
-            forms["trained"] = count
-        if changes and self.rule.per_writer:
-            forms["writers"] = count
-        return forms
+            forms["trained"] = np.dtype(np.int64), ()
+        return forms | self.rule.change_columns() if changes else forms
 
     def initial(self, keys: Keys) -> Array:
         """The initializer's values for some keys."""
@@ -105,11 +112,15 @@ class TableSchema:
             parsed.append(column.parse(given, keys.shape, dtype, what))
         return parsed
 
+    @cached_property
+    def _not_addable(self) -> str:
+        return f"{self.what} holds {self.fields[0]} values, which cannot be added"
+
     def parse_addends(self, values: ArrayLike, keys: Keys) -> Column:
         """Check the values that are to be accumulated."""
         part = self.fields[0].part
-        if self.rule.adds and (isinstance(part, type) or part.kind == "b"):
-            raise BadTypeError(f"{self.what} holds {self.fields[0]} values, which cannot be added")
+        if isinstance(part, type) or part.kind == "b":
+            self.rule.check_non_numbers(self._not_addable)
         return self.parse_values(values, keys, wide=True)[0]
 
     def present(

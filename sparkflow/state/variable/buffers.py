@@ -18,7 +18,7 @@ class ScalarBuffer(Buffer):
     def __init__(self, layout: VariableSchema, methods: Methods) -> None:
         super().__init__()
         self.methods = methods
-        self._is_value = number_check(layout.dtype, adding=layout.rule.adds)
+        self._is_value = layout.rule.number_check(layout.dtype)
         self._dtype = layout.wide
 
     def offer(self, key: KeysLike, value: ArrayLike) -> bool:

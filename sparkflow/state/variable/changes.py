@@ -31,16 +31,16 @@ class VariableChanges:
         """False for replicas that only read. They have rows and no state."""
         return self.mark != ABSENT
 
-    def split(self, shards: int) -> list[VariableChanges]:
-        """Cut the arrays into shards."""
+    def split(self, rule: Combiner, shards: int) -> list[VariableChanges | None]:
+        """Cut the arrays into shards, as far as the rule can."""
         if not self.written:
             return [self] * shards
-        parts = np.array_split(self.state[0].reshape(1, -1), shards, axis=1)
-        pieces = [replace(self, state=[part, *self.state[1:]]) for part in parts]
+        pieces = [replace(self, state=part) for part in rule.cut(self.state, shards)]
         if self.optimizer is not None:
-            for piece, part in zip(pieces, np.array_split(self.optimizer, shards), strict=True):
+            parts = np.array_split(self.optimizer, len(pieces))
+            for piece, part in zip(pieces, parts, strict=True):
                 piece.optimizer = part
-        return pieces
+        return [*pieces, *[None] * (shards - len(pieces))]
 
     @staticmethod
     def join(pieces: list[VariableChanges]) -> VariableChanges:
@@ -63,26 +63,35 @@ class VariableMerger:
         self._owned = False
 
     def add(self, changes: VariableChanges) -> None:
-        rule, total = self._rule, self._total
-        if total is None or (rule.replaces and changes.stamp >= total.stamp):
+        total = self._total
+        if total is None:
             self._total = replace(changes)
-        elif not rule.replaces:
-            if not total.written:
-                total.state = changes.state
-            elif changes.written:
-                self._combine(total, changes.state)
-            if changes.optimizer is not None:
-                held = total.optimizer
-                total.optimizer = changes.optimizer if held is None else held + changes.optimizer
-            total.mark |= changes.mark
-            total.rows += changes.rows
-            total.trained += changes.trained
-
-    def _combine(self, total: VariableChanges, state: State) -> None:
-        if self._owned and self._rule.additive and total.state[0].dtype.kind == "f":
-            total.state[0] += state[0]
-        else:
-            total.state, self._owned = self._rule.merge(total.state, state, self._what), True
+            return
+        if not total.written:
+            total.state = changes.state
+        elif changes.written:
+            merge = self._rule.merge_into if self._owned else self._rule.merge
+            total.state, self._owned = merge(total.state, changes.state, self._what), True
+        if changes.optimizer is not None:
+            held = total.optimizer
+            total.optimizer = changes.optimizer if held is None else held + changes.optimizer
+        total.mark |= changes.mark
+        total.rows += changes.rows
+        total.trained += changes.trained
 
     def result(self) -> VariableChanges | None:
         return self._total
+
+
+class LatestMerger:
+    """Keeps the changes that have the latest stamp."""
+
+    def __init__(self) -> None:
+        self._latest: VariableChanges | None = None
+
+    def add(self, changes: VariableChanges) -> None:
+        if self._latest is None or changes.stamp >= self._latest.stamp:
+            self._latest = replace(changes)
+
+    def result(self) -> VariableChanges | None:
+        return self._latest

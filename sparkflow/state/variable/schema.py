@@ -37,6 +37,16 @@ class VariableSchema:
         """The columns of the rule's state."""
         return self.rule.columns(self.wide, self.shape)
 
+    @cached_property
+    def kept_columns(self) -> dict[str, Form]:
+        """The same in a whole variable, which may keep its value in the declared type."""
+        return self.rule.kept_columns(self.dtype, self.shape)
+
+    @cached_property
+    def holds_values(self) -> bool:
+        """Whether a value is a state of the rule, as it is."""
+        return self.rule.state_is_value()
+
     def describe(self) -> Description:
         return {"type": self.dtype.name, "shape": self.shape, "merge rule": self.rule}
 
@@ -83,7 +93,9 @@ class VariableSchema:
         return rows.reshape(-1), array.reshape(rows.size, *self.shape[1:])
 
     def parse_batch(self, value: ArrayLike) -> Array:
-        """Check one value or a batch of them, and give it as a batch."""
+        """Check one value or a batch of them that is to be accumulated, and give it as a batch."""
+        if self.dtype.kind == "b":
+            self.rule.check_non_numbers(self._not_addable)
         array = self.numbers(value)
         if array.shape == self.shape:
             return array[np.newaxis]
@@ -115,4 +127,8 @@ class VariableSchema:
     def require_numbers(self) -> None:
         """Raise unless its elements can be added to."""
         if self.dtype.kind == "b":
-            raise BadTypeError(f"{self.what} holds bools, which cannot be added to")
+            raise BadTypeError(self._not_addable)
+
+    @cached_property
+    def _not_addable(self) -> str:
+        return f"{self.what} holds bools, which cannot be added to"

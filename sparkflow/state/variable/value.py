@@ -2,132 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from types import EllipsisType
-from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sparkflow.arrays.arithmetic import NUMERIC, Array, add, subtract
+from sparkflow.arrays.arithmetic import NUMERIC, Array, add
 from sparkflow.arrays.keys.casting import exact, read_only
 from sparkflow.arrays.keys.store import Store
-from sparkflow.state.buffers import Buffer
 from sparkflow.state.combiners.base import ONE_RUN, State
 from sparkflow.state.combiners.ufuncs import add_rows
-from sparkflow.state.numeric import Numeric
 from sparkflow.state.optimizers import PREFIX, OptimizerState, carried_over
-from sparkflow.state.protocols import ABSENT, MERGED, REMOVED, SET, Layout, Value, Write
-from sparkflow.state.variable.buffers import ScalarBuffer, ScatterBuffer
-from sparkflow.state.variable.changes import VariableChanges, VariableMerger
-from sparkflow.state.variable.patched import PatchedArray, or_zeros
+from sparkflow.state.protocols import ABSENT, MERGED, REMOVED, SET, Value
+from sparkflow.state.variable.changes import VariableChanges
 from sparkflow.state.variable.schema import VariableSchema
 
-_MARK, _STAMP = range(2)
-
-
-@dataclass(frozen=True)
-class VariableLayout(VariableSchema, Layout):
-    """Makes, merges and splits the contents of variables with a schema."""
-
-    fixed_size: ClassVar[bool] = True
-
-    @property
-    def writes(self) -> tuple[Write, ...]:
-        v = VariableValue
-        return v.assign, v.assign_add, v.scatter_add, v.accumulate, v.apply_gradient
-
-    def create(self, initial: Array) -> VariableValue:
-        """A whole value that starts at `initial`."""
-        value = VariableValue(self, Store())
-        value.assign(initial)
-        return value
-
-    def thaw(self, frozen: dict[str, Array]) -> VariableValue:
-        return VariableValue(self, Store(dict(frozen)))
-
-    def merger(self) -> VariableMerger:
-        return VariableMerger(self.rule, self.what)
-
-    def split(self, changes: VariableChanges, shards: int) -> Sequence[VariableChanges | None]:
-        if not self.rule.elementwise:
-            return [changes, *[None] * (shards - 1)]
-        return changes.split(shards)
-
-    def join(self, pieces: list[VariableChanges]) -> VariableChanges:
-        return VariableChanges.join(pieces)
-
-    def buffer(self) -> Buffer:
-        v, allowed = VariableValue, self.rule.task_writes
-        if not self.shape and "accumulate" in allowed:
-            adding = self.rule.additive and self.rule.merges
-            return ScalarBuffer(self, (v.accumulate, v.assign_add) if adding else (v.accumulate,))
-        if len(self.shape) == 1 and "scatter_add" in allowed:
-            return ScatterBuffer(self, (v.scatter_add,))
-        return Buffer()
-
-    def checked(self, method: Write, arguments: Sequence[Any]) -> Sequence[Any]:
-        if method is VariableValue.apply_gradient:
-            return self.parse_gradient(*arguments)
-        if method is VariableValue.assign:
-            return [exact(self.parse(*arguments), self.dtype, self.what)]
-        if method is not VariableValue.accumulate or self.rule.adds:
-            self.require_numbers()
-        if method is VariableValue.scatter_add:
-            return self.parse_rows(*arguments)
-        if method is VariableValue.accumulate:
-            return [self.parse_batch(*arguments)]
-        return [self.parse(*arguments)]
-
-    def numeric(self, options: Mapping[str, Any]) -> Numeric:
-        def arguments(method: Write, rows: Array | None, values: Array) -> list[Array]:
-            return [values] if rows is None else [rows, values]
-
-        return Numeric(self.dtype, self.shape, VariableValue.snapshot, arguments)
-
-    @property
-    def overwrites(self) -> tuple[Write, ...]:
-        return (VariableValue.assign,)
-
-    @property
-    def served_reads(self) -> tuple[Callable[..., Any], ...]:
-        return (VariableValue.take,)
-
-    @property
-    def pulled_reads(self) -> tuple[Callable[..., Any], ...]:
-        return (VariableValue.snapshot,)
-
-    def sendable(self, method: Callable[..., Any], arguments: Sequence[Any]) -> Sequence[Array]:
-        if method is VariableValue.take:
-            return (self.parse_indices(*arguments),)
-        if method is VariableValue.scatter_add:
-            return self.parse_indices(arguments[0]), self.numbers_as_given(arguments[1])
-        if method is VariableValue.apply_gradient and arguments[1] is not None:
-            return self.numbers_as_given(arguments[0]), self.parse_indices(arguments[1])
-        return (self.numbers_as_given(arguments[0]),)
-
-    def accepts(self, method: Callable[..., Any], arguments: Sequence[Any]) -> bool:
-        return True  # each method of the value checks its own arguments
+MARK, STAMP = range(2)  # the places in the array "state"
 
 
 class VariableValue(Value):
     """One array. Every write checks first, so an error changes nothing. Not thread-safe."""
 
     def __init__(
-        self, layout: VariableLayout, store: Store, base: VariableValue | None = None
+        self, layout: VariableSchema, store: Store, base: VariableValue | None = None
     ) -> None:
         self.layout, self.store, self.base = layout, store, base
         self.stamp = 0
         if "state" not in store.arrays:
             store.allocate("state", (2,), np.int64)
-        plain = base is None and layout.rule.plain
-        self._dtype = layout.dtype if plain else layout.columns["value"][0]
+        self._dtype = (layout.kept_columns if base is None else layout.columns)["value"][0]
         self._state = store.arrays["state"]
 
     def read(self) -> Array:
         """The current value. It may be a view that the next write changes."""
-        return self._finish(self.state())
+        return self._declared(self.layout.rule.finish(self.state())[0, ...])
 
     def snapshot(self) -> Array | np.generic:
         """The current value, read-only and safe from later writes."""
@@ -141,13 +49,11 @@ class VariableValue(Value):
     def take(self, indices: ArrayLike) -> Array:
         """A copy of some rows."""
         rows = self.layout.parse_indices(indices)
-        return np.array(
-            self._finish(self.state(rows)) if self.layout.rule.elementwise else self.read()[rows]
-        )
+        return np.array(self._declared(self.layout.rule.finish_rows(self.state, rows)))
 
     def state(self, rows: Array | EllipsisType = ...) -> State:
         """The rule's state, as one group. Under an elementwise rule, it may be of some rows."""
-        mark = self._state.item(_MARK)
+        mark = self._state.item(MARK)
         if self.base is None or mark == SET:
             return self._held(rows)
         theirs = self.base.state(rows)
@@ -161,8 +67,8 @@ class VariableValue(Value):
         old[0] = old[0].astype(self.layout.columns["value"][0], copy=False)
         return self.layout.rule.merge(old, new, self.layout.what)
 
-    def _finish(self, state: State) -> Array:
-        value = self.layout.rule.finish(state)[0, ...]
+    def _declared(self, value: Array) -> Array:
+        """A result of the rule in the declared type."""
         if value.dtype == self.layout.dtype or value.dtype.kind not in NUMERIC:
             return value
         return exact(value, self.layout.dtype, self.layout.what)
@@ -172,7 +78,7 @@ class VariableValue(Value):
         value = exact(state[0], self._dtype, self.layout.what)
         for place, name in enumerate(self.layout.columns):
             self._own(name)[...] = state[place] if place else value
-        self._state[_MARK], self._state[_STAMP] = mark, self.stamp
+        self._state[MARK], self._state[STAMP] = mark, self.stamp
 
     def _own(self, name: str = "value") -> Array:
         if name not in self.store.arrays:
@@ -181,67 +87,42 @@ class VariableValue(Value):
         return self.store.arrays[name]
 
     def _merge_in(self, state: State) -> None:
-        rule, mark = self.layout.rule, self._state.item(_MARK)
+        mark = self._state.item(MARK)
         if mark == ABSENT:
-            self.keep(state, SET if rule.replaces else MERGED)
-        elif rule.additive and self._dtype == np.float64:
-            own = self._own()
-            own += state[0][0, ...]
+            self.keep(state, SET if self.layout.rule.needs_order() else MERGED)
         else:
             self.keep(self._merge(self._held(), state), mark)
 
     def assign(self, value: ArrayLike) -> None:
         layout = self.layout
         values = exact(layout.parse(value), layout.dtype, layout.what)[None]
-        self.keep([values] if layout.rule.plain else layout.rule.assigned(values))
+        self.keep(layout.rule.assigned([values]))
 
     def assign_add(self, delta: ArrayLike) -> None:
-        layout = self.layout
-        layout.require_numbers()
-        if not layout.rule.additive:
-            self.assign(add(self.read(), layout.parse(delta), layout.what))
-        elif not self._add_narrow(delta):
-            self._merge_in([layout.parse(delta)[None]])
+        self.layout.require_numbers()
+        self._add(delta)
 
-    def _add_narrow(self, delta: ArrayLike) -> bool:
-        """Add float32 to float32 without widening, which rounds the same. False if it cannot."""
-        if self._dtype != np.float32 or type(delta) is not np.ndarray:
-            return False
-        if delta.dtype != np.float32 or delta.shape != self.layout.shape:
-            return False
-        own = self._own()
-        try:
-            with np.errstate(over="raise"):
-                own[...] = own + delta
-        except FloatingPointError:
-            return False
-        return True
+    def _add(self, delta: ArrayLike) -> None:
+        self.assign(add(self.read(), self.layout.parse(delta), self.layout.what))
 
     def accumulate(self, value: ArrayLike) -> None:
         layout = self.layout
-        if layout.rule.adds:
-            layout.require_numbers()
         batch = layout.parse_batch(value)
         if len(batch):
-            one = len(batch) == 1 and layout.rule.plain
+            one = len(batch) == 1 and layout.holds_values
             self._merge_in([batch] if one else layout.rule.summarize(batch, ONE_RUN, layout.what))
 
     def scatter_add(self, indices: ArrayLike, delta: ArrayLike) -> None:
         layout = self.layout
         layout.require_numbers()
         rows, values = layout.parse_rows(indices, delta)
-        if not len(rows):
-            return
-        if layout.rule.additive:
+        if len(rows):
             self._add_rows(rows, values)
-            self._state[_MARK] |= MERGED
-        else:
-            changed = self.read().copy()
-            add_rows(changed, rows, values, layout.what)
-            self.assign(changed)
 
     def _add_rows(self, rows: Array, values: Array) -> None:
-        add_rows(self._own(), rows, values, self.layout.what)
+        changed = self.read().copy()
+        add_rows(changed, rows, values, self.layout.what)
+        self.assign(changed)
 
     def apply_gradient(self, gradient: ArrayLike, indices: ArrayLike | None = None) -> None:
         gradient, rows = self.layout.parse_gradient(gradient, indices)
@@ -272,15 +153,17 @@ class VariableValue(Value):
         rule, (mark, stamp) = self.layout.rule, self._state.tolist()
         rows += int(self.store.arrays.get("rows", 0))
         if mark == ABSENT:
-            return VariableChanges([], ABSENT, rows, stamp) if rule.per_replica and rows else None
-        held, rows = self._held(), max(rows, 1)
-        if mark == SET and rule.additive and self.base is not None:
-            # Two copies that each went from 10 to 15 make 20, not 30.
-            held, mark = [subtract(held[0], self.base.read(), self.layout.what)], MERGED
+            weight = rule.weight(rows)
+            return VariableChanges([], ABSENT, weight, stamp) if weight else None
+        (held, mark), rows = self._change(mark), max(rows, 1)
         changes = VariableChanges(rule.publish(held, rows), mark, rows, stamp)
         if self.layout.optimizer and (state := self._optimizer().flat()) is not None:
             changes.optimizer, changes.trained = state * rows, rows
         return changes
+
+    def _change(self, mark: int) -> tuple[State, int]:
+        """What this overlay holds, and its mark, as they merge with those of other overlays."""
+        return self._held(), mark
 
     def absorb(self, changes: VariableChanges) -> None:
         if not changes.written:
@@ -296,9 +179,10 @@ class VariableValue(Value):
 
     def copy(self) -> VariableValue:
         if self.base is None:
-            return self.layout.thaw({name: array.copy() for name, array in self.freeze().items()})
+            arrays = {name: array.copy() for name, array in self.freeze().items()}
+            return type(self)(self.layout, Store(arrays))
         whole = self.base.copy()
-        whole.stamp = self._state.item(_STAMP)
+        whole.stamp = self._state.item(STAMP)
         whole.keep(self.state())
         whole.store.replace({n: a for n, a in self.store.arrays.items() if n.startswith(PREFIX)})
         return whole
@@ -310,66 +194,6 @@ class VariableValue(Value):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in list(self.store.arrays.values()))
 
-    def draft(self) -> Value:
-        return PatchedVariable(self) if self.layout.rule.additive else super().draft()
-
-    def under(self, layout: VariableLayout) -> VariableValue:
-        return layout.thaw(carried_over(self.store.arrays, self.layout.optimizer, layout.optimizer))
-
-
-class PatchedVariable(VariableValue):
-    """Goes on from an overlay under an additive rule, and is valid until that is written.
-
-    It does the arithmetic that the overlay would, so the two agree to the last bit. The first
-    write to the whole variable gives it a whole array of its own.
-    """
-
-    def __init__(self, below: VariableValue) -> None:
-        assert below.base is not None
-        layout, own = below.layout, below.store.arrays
-        super().__init__(layout, Store({"state": own["state"].copy()}), below.base)
-        self._below = below
-        self._changes = PatchedArray(or_zeros(own.get("value"), *layout.columns["value"]))
-        self._trained = Store()
-        forms = layout.optimizer._forms(layout.dtype, layout.shape) if layout.optimizer else {}
-        for part, form in forms.items():
-            name = PREFIX + part
-            array = or_zeros(own.get(name, below.base.store.arrays.get(name)), *form)
-            patched: Any = PatchedArray(array) if array.ndim else array.copy()
-            self._trained.arrays[name] = patched
-
-    @property
-    def _is_whole(self) -> bool:
-        return "value" in self.store.arrays
-
-    def state(self, rows: Array | EllipsisType = ...) -> State:
-        if rows is not ... or self._is_whole:
-            return super().state(rows)
-        # A view would be of the overlay's array or its base's.
-        whole = np.require(self._below.state()[0], self.layout.wide, "O")
-        if self._changes.patches:
-            touched = np.array(list(self._changes.patches))
-            whole[:, touched] = super().state(touched)[0]
-        return [whole]
-
-    def _held(self, rows: Array | EllipsisType = ...) -> State:
-        return super()._held(rows) if self._is_whole else [self._changes[rows][None]]
-
-    def _own(self, name: str = "value") -> Array:
-        if not self._is_whole:
-            self.store.arrays["value"] = self._changes[...]
-        return super()._own(name)
-
-    def _add_rows(self, rows: Array, values: Array) -> None:
-        if self._is_whole:
-            super()._add_rows(rows, values)
-            return
-        touched, places = np.unique(rows, return_inverse=True)
-        totals = self._changes[touched]
-        add_rows(totals, places, values, self.layout.what)
-        self._changes[touched] = totals
-
-    def _optimizer(self) -> OptimizerState:
-        layout = self.layout
-        assert layout.optimizer is not None
-        return OptimizerState(layout.optimizer, layout.shape, layout.dtype, self._trained, None)
+    def under(self, layout: VariableSchema) -> VariableValue:
+        arrays = carried_over(self.store.arrays, self.layout.optimizer, layout.optimizer)
+        return type(self)(layout, Store(dict(arrays)))

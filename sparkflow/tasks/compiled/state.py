@@ -10,7 +10,6 @@ import numpy as np
 from sparkflow.arrays.arithmetic import Array, limits
 from sparkflow.arrays.keys.index import TagIndex
 from sparkflow.arrays.keys.store import Store
-from sparkflow.state.buffers import number_range
 from sparkflow.state.copies.access import Access, Spec
 from sparkflow.state.numeric import Numeric, NumericKeys
 from sparkflow.state.protocols import MERGED, REMOVED
@@ -67,8 +66,7 @@ def describe(spec: Spec, slots: Slots) -> Resource | Foreign:
 
 
 def _array(spec: Spec, numeric: Numeric, kind: type, slots: Slots) -> Resource:
-    rule, shape = spec.layout.rule, numeric.shape
-    integers = number_range(numeric.dtype, adding=rule.adds)
+    shape, integers = numeric.shape, numeric.integers
     whole = Write(slots.take(LOG_WORDS), "accumulate", None, shape, integers)
     writes = {"accumulate": whole, "assign_add": whole}
     if shape:
@@ -77,12 +75,12 @@ def _array(spec: Spec, numeric: Numeric, kind: type, slots: Slots) -> Resource:
             slots.take(LOG_WORDS), "scatter_add", rows, shape[1:], integers
         )
     contents = slots.tensor(kind, len(shape)) if shape else Scalar(slots.take(), kind)
-    allowed = tuple(pair for pair in writes.items() if pair[0] in rule.task_writes)
+    allowed = tuple(pair for pair in writes.items() if pair[0] in spec.task_writes)
     return Resource(spec.what, slots.take(), kind, contents, allowed)
 
 
 def _keyed(spec: Spec, numeric: Numeric, keys: NumericKeys, kind: type, slots: Slots) -> Resource:
-    rule, shape, (low, high) = spec.layout.rule, numeric.shape, limits(keys.dtype)
+    shape, (low, high) = numeric.shape, limits(keys.dtype)
     index = Index(
         slots.tensor(np.int32, 1),
         slots.tensor(np.uint64, 1),
@@ -94,11 +92,11 @@ def _keyed(spec: Spec, numeric: Numeric, keys: NumericKeys, kind: type, slots: S
         slots.take(),
         slots.take(LOG_WORDS),
     )
-    bounds, integers = (low, min(high, 2**63 - 1)), number_range(numeric.dtype, adding=rule.adds)
+    bounds, integers = (low, min(high, 2**63 - 1)), numeric.integers
     writes = tuple(
         (method, Write(slots.take(LOG_WORDS), method, bounds, shape, integers))
         for method in ("accumulate", "insert")
-        if method in rule.task_writes
+        if method in spec.task_writes
     )
     return Resource(
         spec.what, slots.take(), kind, index, writes, bounds, keys.empty_key, keys.is_vocabulary

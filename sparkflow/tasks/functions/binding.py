@@ -49,20 +49,16 @@ class TaskCopy(Access):
         self.buffer.pause()
 
     def require_writable(self, name: str) -> None:
-        spec, rule = self.spec, self.spec.layout.rule
+        spec = self.spec
         why: str | None
         if self._refusal:
             why = self._refusal
         elif name == "reset":
             why = "only the driver resets"
-        elif spec.scope != "partition" or name in rule.task_writes:
+        elif spec.scope != "partition" or name in spec.task_writes:
             why = loading.check_write(spec)
-        elif not rule.merges:
-            why = "it has no merge rule, so it is read-only there; declare it with merge='sum', say"
         else:
-            own = [method.__name__ for method in spec.layout.writes]
-            allowed = [write for write in rule.task_writes if write in own]
-            why = f"merge={rule.argument!r} allows only {', '.join(allowed)}"
+            why = spec.layout.rule.refusal(spec.layout.writes)
         if why:
             raise WriteError(f"{spec.what} cannot be written ({name}) in this task: {why}")
 

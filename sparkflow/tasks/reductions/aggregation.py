@@ -21,7 +21,9 @@ from sparkflow.arrays.columns.batches import batch_of, in_blocks, joined
 from sparkflow.arrays.columns.encode import block_to_arrow, fitted, rows_to_arrow
 from sparkflow.arrays.columns.results import BATCH_BYTES, size_of
 from sparkflow.files.cache.packing import pack
+from sparkflow.state.combiners.base import Combiner
 from sparkflow.state.combiners.columns import StateColumns
+from sparkflow.state.combiners.rule import ColumnRule
 from sparkflow.tasks.functions import masking
 from sparkflow.tasks.functions.binding import Bound, Call, Mode
 from sparkflow.tasks.functions.faults import guarded
@@ -128,7 +130,7 @@ class Aggregation:
         self, call: Call, batch: pa.RecordBatch, starts: Array, place: int
     ) -> pa.RecordBatch:
         """The partial rows of the groups, or of the first few where the results are large."""
-        merges: Merges = call.function[1]
+        merges: Merges[Combiner] = call.function[1]
         cells = []
         if self.reduction is not None:
             results, rows = self._outputs(call, batch, starts)
@@ -156,7 +158,7 @@ class Aggregation:
         batch, starts = self._grouped(partials)
         if len(starts) == batch.num_rows:
             return batch
-        merges: Merges = call.function[1]
+        merges: Merges[ColumnRule] = call.function[1]
         states, cells = self._state_columns(batch), []
         found = (merges.of(output.name).run_merger(output) for output in self.carried)
         mergers = [merger for merger in found if merger is not None]
@@ -188,7 +190,7 @@ class Aggregation:
         return cells
 
     def _finish(self, call: Call, partials: pa.RecordBatch) -> pa.RecordBatch:
-        merges: Merges = call.function[1]
+        merges: Merges[ColumnRule] = call.function[1]
         columns, states = partials.columns[: self.keys], self._state_columns(partials)
         for output, state, field in zip(self.carried, states, self.outputs, strict=True):
             values = guarded(merges.of(field.name).finish_column, output, state)

@@ -14,6 +14,7 @@ from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.keys.casting import whole
 from sparkflow.state.combiners.base import ONE_RUN
 from sparkflow.state.combiners.columns import Columns, StateColumns
+from sparkflow.state.combiners.rule import ColumnRule
 from sparkflow.tasks.functions.binding import Call
 from sparkflow.tasks.functions.faults import guarded
 from sparkflow.tasks.functions.inputs import Input, Inputs, Nulls
@@ -21,7 +22,7 @@ from sparkflow.tasks.reductions.reduction import Merges
 
 
 def summaries(
-    merges: Merges,
+    merges: Merges[ColumnRule],
     inputs: Inputs,
     carried: Sequence[StateColumns],
     batch: pa.RecordBatch,
@@ -59,7 +60,7 @@ class ColumnsReduction:
             return summaries(call.function[1], self.inputs, self.carried, batch, ONE_RUN)
 
     def merge(self, call: Call, earlier: list[Columns], later: list[Columns]) -> list[Columns]:
-        merges: Merges = call.function[1]
+        merges: Merges[ColumnRule] = call.function[1]
         merged = []
         for types, first, second in zip(self.carried, earlier, later, strict=True):
             merger = merges.of(types.name).run_merger(types)
@@ -69,7 +70,7 @@ class ColumnsReduction:
         return merged
 
     def result(self, call: Call, state: list[Columns] | None) -> dict[str, Any]:
-        merges: Merges = call.function[1]
+        merges: Merges[ColumnRule] = call.function[1]
         return {
             types.name: guarded(
                 merges.of(types.name).finish_one, types, state[n] if state else None

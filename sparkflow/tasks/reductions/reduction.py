@@ -7,7 +7,7 @@ import copy
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from sparkflow.arrays.keys.casting import natural
 from sparkflow.errors import BadTypeError, BadValueError, SparkflowError
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.state.combiners.base import Combiner, State
+from sparkflow.state.combiners.rule import ColumnRule
 from sparkflow.state.combiners.rules import Function
 from sparkflow.tasks.functions import masking
 from sparkflow.tasks.functions.binding import Bound, Call, Mode
@@ -28,6 +29,7 @@ from sparkflow.tasks.functions.site import Records, TaskSite
 
 _S = TypeVar("_S")
 _R_co = TypeVar("_R_co", covariant=True)
+_Rule_co = TypeVar("_Rule_co", bound=ColumnRule, covariant=True)
 
 States: TypeAlias = dict[str, State | None]  # of each output, as one group; None for a null
 
@@ -107,18 +109,18 @@ class RowsReduction:
 
 
 @dataclass(frozen=True)
-class Merges:
+class Merges(Generic[_Rule_co]):
     """The rule of each output of a block function. `rules` is one for all, or a dict."""
 
     what: str
-    rules: Combiner | dict[str, Combiner]
+    rules: _Rule_co | dict[str, _Rule_co]
 
     def needs_order(self) -> bool:
         """Whether any output depends on the order of the blocks."""
         rules = self.rules.values() if isinstance(self.rules, dict) else [self.rules]
         return any(rule.needs_order() for rule in rules)
 
-    def of(self, name: str) -> Combiner:
+    def of(self, name: str) -> _Rule_co:
         """One output's rule."""
         if not isinstance(self.rules, dict):
             return self.rules
@@ -170,11 +172,11 @@ class BlocksReduction:
 
     def outputs(self, call: Call, arguments: list[Block]) -> dict[str, Array | None]:
         """What the function makes of one block."""
-        merges: Merges = call.function[1]
+        merges: Merges[Combiner] = call.function[1]
         return merges.outputs(self.inputs.call_block(call.function[0], arguments))
 
     def _states(self, call: Call, arguments: list[Block], rows: int) -> States:
-        merges: Merges = call.function[1]
+        merges: Merges[Combiner] = call.function[1]
         return {
             name: None if value is None else guarded(merges.of(name).lift, value[None], rows)
             for name, value in self.outputs(call, arguments).items()
@@ -194,7 +196,7 @@ class BlocksReduction:
                 merged[name] = again[name]
         return merged
 
-    def _stacked(self, merges: Merges, earlier: States, later: States) -> list[Block]:
+    def _stacked(self, merges: Merges[Combiner], earlier: States, later: States) -> list[Block]:
         """Two states as the function's arguments: by the parameter's name, or its column's."""
         stacked: list[Block] = []
         names = [item.parameter for item in self.inputs.parameters]

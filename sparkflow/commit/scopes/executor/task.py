@@ -146,8 +146,8 @@ class ExecutorCopy(TaskCopy):
             self.journal = Journal(self.journal.folder)
 
     def finish(self, rows: int) -> Outcome:
-        if self._written and self.spec.layout.rule.per_replica:
-            self.write(type(self._snapshot).count_rows, rows)
+        if self._written and (weight := self.spec.layout.rule.weight(rows)):
+            self.write(type(self._snapshot).count_rows, weight)
         return Outcome(copies=tuple(self._written))
 
     def close(self) -> None:
