@@ -73,7 +73,7 @@ def _holds(phase: Phase, resource: DriverCopy) -> bool:
 
 def _check_rule(resource: DriverCopy) -> None:
     spec = resource.spec
-    if not spec.layout.rule.merges and spec.scope != "global":
+    if not spec.has_rule and spec.scope != "global":
         hint = ", or read its copies with sf.gather" if spec.scope == "executor" else ""
         raise BadValueError(
             f"{spec.what} has no merge rule to reduce by; declare it with merge='sum', say{hint}"

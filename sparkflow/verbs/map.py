@@ -171,7 +171,7 @@ def _map(
     step = options.with_resources(step, resources)
     source = frame if grouping is None else frame.grouped(grouping)
     written = [resource.spec for resource in resources if resource.spec.written]
-    if frame.streaming and (merged := [s for s in written if s.layout.rule.merges]):
+    if frame.streaming and (merged := [s for s in written if s.has_rule]):
         raise BadValueError(
             f"{step.what} holds {merged[0].what}, which has a merge rule, but a streaming frame "
             "never ends; in foreachBatch, map each batch and call sf.reduce(..., batch_id=...)"

@@ -91,7 +91,7 @@ class ExecutorDeployment(SnapshotDeployment):
             self._writers[copy] = executor
             writers, held, lease = self._writers, self.cluster.leases.is_held, self._lease
             self.cluster.hold(lease, lambda: bool(writers) and held(lease))
-            if resource.spec.layout.rule.merges:
+            if resource.spec.has_rule:
                 resource.unreduced[self._end] = True
 
     def take(
