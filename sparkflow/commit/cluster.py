@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import logging
 import time
 import uuid
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Set
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
-from sparkflow.commit.pieces import Fetched
+from sparkflow.commit.errands import Answers, Errand
+from sparkflow.commit.partials import fresh_id
+from sparkflow.commit.pieces import Fetched, cut
 from sparkflow.commit.receipts import Receipt, ReceiptRouter
 from sparkflow.commit.stages import StageLog
 from sparkflow.files.cache.folder import CacheSettings
@@ -22,7 +26,7 @@ from sparkflow.state.copies.driver import Deployment
 from sparkflow.state.display import Row
 from sparkflow.state.progress import showing
 from sparkflow.tasks.functions.shipper import Shipper
-from sparkflow.tasks.functions.site import ExecutorWork
+from sparkflow.tasks.functions.site import ExecutorWork, Records, TaskSite
 
 _log = logging.getLogger("sparkflow")
 
@@ -54,7 +58,33 @@ class Cluster(ABC):
     def visit(
         self, work: ExecutorWork, layouts: ShippedData, shards: int, attempt: int, title: str
     ) -> Fetched:
-        """Try to run some work once on every executor."""
+        """Try to run some work once on every executor. This is one round of an errand."""
+
+    def fetch(self, errand: Errand) -> None:
+        """Make rounds until an errand is done, every executor has answered, or it gives up.
+
+        Spark does not promise where a task runs, so any one round can miss an executor. The caller
+        decides what to do about whatever is still missing afterwards.
+        """
+        started, met = self.now(), set[str]()
+        for attempt in itertools.count():
+            seconds = self.now() - started
+            if not self.alive or errand.is_done(met) or errand.gives_up(attempt, seconds, met):
+                return
+            answers = errand.ask(attempt, met)
+            met.update(answers.executors)
+            if answers.awaited is not None and len(met) >= answers.awaited:
+                return
+
+    def poll(self, work: Callable[[TaskSite], T], title: str) -> dict[str, T]:
+        """The small result of `work` on each executor that `fetch` reaches. It may run twice."""
+        errand = _Poll(self, work, title)
+        self.fetch(errand)
+        return errand.results
+
+    def now(self) -> float:
+        """A clock, in seconds."""
+        return time.monotonic()
 
     def spread(self, work: Callable[[int], T], tasks: int, title: str) -> list[T]:
         """The small result of `work(n)` for each of some tasks, from one attempt at each."""
@@ -83,7 +113,7 @@ class Cluster(ABC):
         which = "all" if count is None else f"{partitions} of {count}"
         _log.warning("running %s again on %s partitions: %s", what, which, reason)
         row: Row = {"of": what, "partitions": partitions, "reason": reason}
-        self.recomputed.append((time.monotonic(), row))
+        self.recomputed.append((self.now(), row))
 
     def reading(self, what: str, obstacle: str | None) -> None:
         """Keep for `stats` who reads a verb's Parquet input, and log why if it is the JVM."""
@@ -104,3 +134,23 @@ class Cluster(ABC):
         for resource_id, copy in receipt.copies:
             if (deployment := self.deployments.get(resource_id)) is not None:
                 deployment.wrote(receipt.executor, copy)
+
+
+@dataclass
+class _Poll(Errand, Generic[T]):
+    """Where the number of executors is not known, as on Spark Connect, it makes one round."""
+
+    cluster: Cluster
+    work: Callable[[TaskSite], T]
+    title: str
+    results: dict[str, T] = field(default_factory=dict)
+
+    def ask(self, attempt: int, met: Set[str]) -> Answers:
+        work, layouts = functools.partial(_answer, self.work), self.cluster.shipper.ship({})
+        fetched = self.cluster.visit(work, layouts, 1, attempt, self.title)
+        self.results.update(fetched.notes)
+        return Answers(self.results.keys(), fetched.executors)
+
+
+def _answer(work: Callable[[TaskSite], object], site: TaskSite) -> Records:
+    return cut(fresh_id(), (site.folder.executor, work(site)), {}, {}, 1)

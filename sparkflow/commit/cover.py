@@ -6,14 +6,13 @@ it read just that, so calls from different runs can be mixed even when the input
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from sparkflow.commit.choice import Choice, difference
-from sparkflow.commit.partials import Found
+from sparkflow.commit.partials import Fetcher, WantedPartials, why_unreachable
 from sparkflow.commit.pieces import Changes, Fetched, Layouts, Total
-from sparkflow.commit.receipts import EMPTY, LOST, Receipt
+from sparkflow.commit.receipts import EMPTY, Receipt
 from sparkflow.commit.stages import Pass, StageLog
 from sparkflow.errors import IncompleteError
 from sparkflow.files.cache.packing import unpack
@@ -21,16 +20,6 @@ from sparkflow.files.cache.packing import unpack
 TRIES = 4
 
 Reference = dict[int, tuple[int, int]]
-
-
-class Fetcher(Protocol):
-    """What fetching partials needs of an engine."""
-
-    def fetch_partials(self, wanted: list[Receipt], attempt: int) -> Fetched:
-        """Ask every executor for these calls' partials. The notes are `Found`."""
-
-    def now(self) -> float:
-        """A clock, in seconds."""
 
 
 class Runner(Fetcher, Protocol):
@@ -265,39 +254,6 @@ class Cover:
                 elif best.inline is not None:
                     total.add(unpack(best.inline))
             tried.update(wanted)
-            fetch_partials(self._runner, wanted, total)
+            self._runner.fetch(WantedPartials(self._runner, wanted, total))
             partitions = [call.partition for call in wanted.values() if call.partition is not None]
         return sorted(missing)
-
-
-def why_unreachable(call: Receipt) -> str:
-    """Why a call's changes did not come."""
-    if call.size == LOST:
-        return "their files in the sharded table's folder are missing or damaged"
-    if call.size < 0:
-        return (
-            f"executor {call.executor} could not store their state, for want of room or of "
-            "spark.sparkflow.cache.allowPlainText"
-        )
-    return f"their state on executor {call.executor} is lost or out of reach"
-
-
-def fetch_partials(runner: Fetcher, wanted: dict[int | None, Receipt], total: Total) -> None:
-    """Add the partials that can be reached to `total`, and take their calls out of `wanted`."""
-    started, met = runner.now(), set[str]()
-    for attempt in itertools.count():
-        asked = [call for call in wanted.values() if call.executor not in met]
-        patience = sum(call.seconds for call in asked)
-        if not asked or (attempt >= TRIES and runner.now() - started > patience):
-            return
-        fetched = runner.fetch_partials(asked, attempt)
-        notes: list[Found] = fetched.notes
-        calls = [call for note in notes for call in note.calls]
-        if len(set(calls)) < len(calls) or not wanted.keys() >= set(calls):
-            continue  # merged with something that must not count, so none of it is usable
-        total.add(fetched.changes)
-        for call in calls:
-            del wanted[call]
-        met.update(note.executor for note in notes)
-        if len(met) >= fetched.executors > 0:
-            return

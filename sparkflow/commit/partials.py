@@ -6,14 +6,17 @@ import contextlib
 import errno
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import pyarrow as pa
 
 from sparkflow.commit import pieces
-from sparkflow.commit.pieces import Changes, Layouts, Total
+from sparkflow.commit.errands import ROUNDS, Answers, Errand
+from sparkflow.commit.pieces import Changes, Fetched, Layouts, Total
+from sparkflow.commit.receipts import LOST, Receipt
 from sparkflow.errors import CacheError
 from sparkflow.files.cache import packing
 from sparkflow.files.cache.folder import Folder, entries, locked, size_of
@@ -129,3 +132,55 @@ class FetchPartials:
                     total.add(changes)
                     calls += (call for _, call in call_list)
         return tuple(calls), total.result()
+
+
+class Fetcher(Protocol):
+    """What fetching partials needs of an engine."""
+
+    def fetch(self, errand: Errand) -> None:
+        """See `Cluster.fetch`."""
+
+    def ask_for_partials(self, wanted: list[Receipt], attempt: int) -> Fetched:
+        """Ask every executor once for these calls' partials. The notes are `Found`."""
+
+
+@dataclass
+class WantedPartials(Errand):
+    """Adds the partials that can be reached to `total`, and takes their calls out of `wanted`."""
+
+    fetcher: Fetcher
+    wanted: dict[int | None, Receipt]
+    total: Total
+
+    def _unasked(self, met: Set[str]) -> list[Receipt]:
+        return [call for call in self.wanted.values() if call.executor not in met]
+
+    def is_done(self, met: Set[str]) -> bool:
+        return not self._unasked(met)
+
+    def gives_up(self, attempt: int, seconds: float, met: Set[str]) -> bool:
+        """It goes on for about as long as computing the partitions again would take."""
+        return attempt >= ROUNDS and seconds > sum(call.seconds for call in self._unasked(met))
+
+    def ask(self, attempt: int, met: Set[str]) -> Answers:
+        fetched = self.fetcher.ask_for_partials(self._unasked(met), attempt)
+        notes: list[Found] = fetched.notes
+        calls = [call for note in notes for call in note.calls]
+        if len(set(calls)) < len(calls) or not self.wanted.keys() >= set(calls):
+            return Answers()  # merged with something that must not count, so none of it is usable
+        self.total.add(fetched.changes)
+        for call in calls:
+            del self.wanted[call]
+        return Answers([note.executor for note in notes], fetched.executors or None)
+
+
+def why_unreachable(call: Receipt) -> str:
+    """Why a call's changes did not come."""
+    if call.size == LOST:
+        return "their files in the sharded table's folder are missing or damaged"
+    if call.size < 0:
+        return (
+            f"executor {call.executor} could not store their state, for want of room or of "
+            "spark.sparkflow.cache.allowPlainText"
+        )
+    return f"their state on executor {call.executor} is lost or out of reach"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import threading
-import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from sparkflow.commit.actions import ActionLog
 from sparkflow.commit.choice import Choice, WhichRun
 from sparkflow.commit.cluster import Cluster
 from sparkflow.commit.cover import Cover
+from sparkflow.commit.errands import Errand
 from sparkflow.commit.map_task import OWN, REPAIRED, Job, MapTask, repaired_text
 from sparkflow.commit.partials import FetchPartials
 from sparkflow.commit.pieces import Changes, Fetched, files, written
@@ -239,7 +239,10 @@ class _Runner:
         rest = sum(max(size - self._dense, 0) for size in sizes) if grows else 0
         return max(max(sizes, default=0), min(self._dense, sum(sizes)) + rest)
 
-    def fetch_partials(self, wanted: list[Receipt], attempt: int) -> Fetched:
+    def fetch(self, errand: Errand) -> None:
+        self._cluster.fetch(errand)
+
+    def ask_for_partials(self, wanted: list[Receipt], attempt: int) -> Fetched:
         calls: dict[str, list[int | None]] = {}
         for receipt in wanted:
             calls.setdefault(receipt.executor, []).append(receipt.call)
@@ -260,9 +263,6 @@ class _Runner:
 
     def reads_once(self, stage: int) -> bool:
         return self._pinned.reads_once(stage)
-
-    def now(self) -> float:
-        return time.monotonic()
 
     def recomputing(self, partitions: Sequence[int], reason: str) -> None:
         what, count = self._phase.task.step.what, self._pinned.count

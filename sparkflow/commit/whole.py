@@ -13,7 +13,8 @@ from typing import Protocol
 
 from sparkflow.commit.actions import ActionLog, Run, strangers
 from sparkflow.commit.choice import Choice, difference
-from sparkflow.commit.cover import TRIES, Fetcher, fetch_partials, why_unreachable
+from sparkflow.commit.cover import TRIES
+from sparkflow.commit.partials import Fetcher, WantedPartials, why_unreachable
 from sparkflow.commit.pieces import Changes, Fetched, Layouts, Total
 from sparkflow.commit.receipts import EMPTY, Content, Receipt, content_of, outcome_of
 from sparkflow.errors import IncompleteError
@@ -113,7 +114,7 @@ class WholeCover:
             if call.inline is not None:
                 total.add(unpack(call.inline))
         wanted = {call.call: call for call in calls if call.size}
-        fetch_partials(self._runner, wanted, total)
+        self._runner.fetch(WantedPartials(self._runner, wanted, total))
         return list(wanted.values())
 
     def _own_run(self) -> Fetched:

@@ -4,6 +4,7 @@ import itertools
 import random
 from dataclasses import replace
 
+from sparkflow.commit import cluster
 from sparkflow.commit.choice import Choice
 from sparkflow.commit.cover import Cover
 from sparkflow.commit.partials import Found, choose
@@ -141,7 +142,9 @@ class Cluster:
             self.lose(0.5)
         return haul
 
-    def fetch_partials(self, wanted, attempt):
+    alive, fetch = True, cluster.Cluster.fetch
+
+    def ask_for_partials(self, wanted, attempt):
         self.clock += 1
         calls, notes, total = {}, [], 0
         for receipt in wanted:

@@ -6,19 +6,19 @@ Spark's own cache would do the same, but it slows every job, and most results ar
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sparkflow.commit import pieces
+from sparkflow.commit.cluster import Cluster
+from sparkflow.commit.errands import Answers, Errand
 from sparkflow.commit.partials import fresh_id
-from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.errors import CacheError
 from sparkflow.files.cache import packing
 from sparkflow.files.cache.packing import Buffer
 from sparkflow.tasks.functions.site import Batches, Body, Records, TaskSite
-
-_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,28 @@ class _Fetch:
             yield from pieces.cut(fresh_id(), {name: payload}, {}, {}, self.shards)
 
 
-def fetch(cluster: SparkCluster, lease: int, stored: list[Stored]) -> dict[str, Buffer]:
-    """Those of the stored payloads that can be reached, by name."""
-    found: dict[str, Buffer] = {}
-    for attempt in range(_TRIES):
-        if not (left := [each for each in stored if each.name not in found]):
-            break
+@dataclass
+class _WantedResults(Errand):
+    cluster: Cluster
+    lease: int
+    stored: list[Stored]
+    found: dict[str, Buffer] = field(default_factory=dict)
+
+    def is_done(self, met: Set[str]) -> bool:
+        return len(self.found) == len(self.stored)
+
+    def ask(self, attempt: int, met: Set[str]) -> Answers:
+        cluster, left = self.cluster, [each for each in self.stored if each.name not in self.found]
         shards = min(cluster.shards(sum(each.size for each in left), 1), 2)
-        work = _Fetch(lease, tuple(each.name for each in left), shards)
+        work = _Fetch(self.lease, tuple(each.name for each in left), shards)
         fetched = cluster.visit(work, cluster.shipper.ship({}), shards, attempt, "fetch results")
-        found |= {name: memoryview(data) for note in fetched.notes for name, data in note.items()}
-    return found
+        for note in fetched.notes:
+            self.found |= {name: memoryview(data) for name, data in note.items()}
+        return Answers()  # a payload does not say which executor has it
+
+
+def fetch(cluster: Cluster, lease: int, stored: list[Stored]) -> dict[str, Buffer]:
+    """Those of the stored payloads that can be reached, by name."""
+    errand = _WantedResults(cluster, lease, stored)
+    cluster.fetch(errand)
+    return errand.found

@@ -88,14 +88,14 @@ class SparkCluster(Cluster):
             return
         kinds = layouts.open().values()
         if not kinds:  # only the notes are large, and they do not merge
-            yield from self.fetch(self.chunks(frame, body))
+            yield from self._through_cache(self.chunks(frame, body))
             return
         shuffled = self.chunks(frame, body, wire.labels(shards)).repartition(shards, "c0")
         merged = self.chunks(shuffled, chunks.Combine(layouts))
         at_once = self._is_small(shards * _SHARD_BYTES)
         uneven = any(isinstance(layout, ObjectLayout) for layout in kinds)  # all in one shard
         if not self.streams or (uneven and not at_once):
-            yield from self.fetch(merged)
+            yield from self._through_cache(merged)
             return
         # The frame's own iterator runs jobs after its query has ended, and in recent releases the
         # scheduler then keeps every one of their results on the heap.
@@ -106,7 +106,7 @@ class SparkCluster(Cluster):
         self, frame: DataFrame, body: Body, tasks: int | None, title: str
     ) -> Sequence[Buffer]:
         """The payloads that `body` yields, whatever their size, in about `tasks` records."""
-        return list(self.fetch(self.chunks(frame, body)))
+        return list(self._through_cache(self.chunks(frame, body)))
 
     def _share(self, tasks: int | None) -> int:
         """The bytes that each of some tasks can simply return."""
@@ -116,7 +116,7 @@ class SparkCluster(Cluster):
         """Have Spark keep a frame of sparkflow's own on the executors' disks."""
         frame.persist(StorageLevel.DISK_ONLY)
 
-    def fetch(self, chunked: DataFrame) -> Iterator[bytearray]:
+    def _through_cache(self, chunked: DataFrame) -> Iterator[bytearray]:
         """The payloads in a frame of chunks, whatever their size. The frame runs once."""
         try:
             self.persist(chunked)

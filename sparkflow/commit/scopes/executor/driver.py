@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sparkflow.commit.cluster import Cluster
+from sparkflow.commit.errands import Answers, Errand
 from sparkflow.commit.partials import fresh_id
 from sparkflow.commit.pieces import Fetched, Total, cut
 from sparkflow.commit.scopes.executor.task import Collect, CopyReport, ExecutorBinding
@@ -21,7 +21,8 @@ from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.state.copies.steps import Action
 from sparkflow.tasks.functions.site import TaskSite
 
-_ATTEMPTS, _PATIENCE = 8, 60.0  # rounds and seconds: a copy cannot be computed again
+_ROUNDS, _PATIENCE = 8, 60.0  # the second is in seconds: a copy cannot be computed again
+_ROUNDS_FOR_A_WRITER = 3  # that is silent although as many executors have answered as are alive
 _UNEXPECTED_BYTES = 16 * 2**20  # what all the copies together may exceed their estimate by
 
 
@@ -101,28 +102,9 @@ class ExecutorDeployment(SnapshotDeployment):
         self._rounds += seal
         collected = CollectedCopies(self._rounds if seal else None)
         expected = self._writers.copy()
-        layouts = {resource.spec.id: resource.spec.layout}
-        total, lost, met = Total(layouts), dict[str, str](), set[str]()
-        deadline = time.monotonic() + _PATIENCE
-        for attempt in range(_ATTEMPTS if self.cluster.alive else 0):
-            work = Collect(
-                self.binding(resource), collected.round, frozenset(collected.layers), 1, wanted
-            )
-            fetched = self._visit(resource, work, max(len(set(expected.values())), 1), attempt)
-            total.add(fetched.changes)
-            notes: list[CopyReport] = fetched.notes
-            for note in notes:
-                met.add(note.executor)
-                collected.layers.update(note.layers, note.lost)
-                lost.update(dict.fromkeys(note.lost, note.executor))
-                if note.value is not None:
-                    collected.values[note.executor] = note.value
-            # A task that was cut off wrote without a receipt, so every executor is asked.
-            everyone = len(met) >= fetched.executors
-            if everyone and (met >= set(expected.values()) or attempt > 1):
-                break
-            if time.monotonic() > deadline:
-                break
+        errand = _Copies(self, resource, collected, set(expected.values()), wanted=wanted)
+        self.cluster.fetch(errand)
+        lost = errand.lost
         lost.update((layer, at) for layer, at in expected.items() if layer not in collected.layers)
         lost = {layer: at for layer, at in lost.items() if layer not in self._taken}
         if lost and not allow_lost:
@@ -134,25 +116,8 @@ class ExecutorDeployment(SnapshotDeployment):
                 "scope='partition', which is computed again"
             )
         collected.layers.update(lost)
-        collected.changes = total.result().get(resource.spec.id)
+        collected.changes = errand.total.result().get(resource.spec.id)
         return collected
-
-    def _visit(self, resource: DriverCopy, work: Collect, sources: int, attempt: int) -> Fetched:
-        """One round of visits, made again in more shards if a copy is larger than was thought."""
-        spec, sealing = resource.spec, work.round is not None
-        declared = self.cluster.shipper.declaration(
-            {spec.id: spec.layout} if sealing else {}, spec.what
-        )
-        size = total = 2 * resource.nbytes if spec.layout.fixed_size or not sealing else 0
-        while True:
-            shards = self.cluster.shards(total, sources)
-            bounded = _Bounded(replace(work, shards=shards), size + _UNEXPECTED_BYTES // sources)
-            fetched = self.cluster.visit(bounded, declared, shards, attempt, f"visit {spec.what}")
-            sizes = [note for note in fetched.notes if isinstance(note, int)]
-            if not sizes:
-                return fetched
-            size = max(sizes)
-            total = size if spec.layout.fixed_size else max(total, sum(sizes))
 
     def commit(self, resource: DriverCopy, collected: CollectedCopies) -> None:
         """The resource's value now accounts for a round. It is an action of a step."""
@@ -174,3 +139,59 @@ class ExecutorDeployment(SnapshotDeployment):
     def free(self) -> None:
         super().free()
         self._end()
+
+
+class _Copies(Errand):
+    """Fills `collected` from the executors' copies. Receipts have named the `writers`.
+
+    A task that was cut off wrote without a receipt, so every executor is asked.
+    """
+
+    def __init__(
+        self,
+        deployment: ExecutorDeployment,
+        resource: DriverCopy,
+        collected: CollectedCopies,
+        writers: set[str],
+        *,
+        wanted: bool,
+    ) -> None:
+        self._deployment, self._resource, self._collected = deployment, resource, collected
+        self._writers, self._wanted = writers, wanted
+        self.total = Total({resource.spec.id: resource.spec.layout})
+        self.lost: dict[str, str] = {}  # the executor of each layer that it reported as lost
+
+    def gives_up(self, attempt: int, seconds: float, met: Set[str]) -> bool:
+        return attempt >= _ROUNDS or (attempt > 0 and seconds > _PATIENCE)
+
+    def ask(self, attempt: int, met: Set[str]) -> Answers:
+        collected, binding = self._collected, self._deployment.binding(self._resource)
+        work = Collect(binding, collected.round, frozenset(collected.layers), 1, self._wanted)
+        fetched = self._visit(work, attempt)
+        self.total.add(fetched.changes)
+        notes: list[CopyReport] = fetched.notes
+        for note in notes:
+            collected.layers.update(note.layers, note.lost)
+            self.lost.update(dict.fromkeys(note.lost, note.executor))
+            if note.value is not None:
+                collected.values[note.executor] = note.value
+        answered = {note.executor for note in notes}
+        if self._writers - answered - met and attempt + 1 < _ROUNDS_FOR_A_WRITER:
+            return Answers(answered)
+        return Answers(answered, fetched.executors)
+
+    def _visit(self, work: Collect, attempt: int) -> Fetched:
+        """One round of visits, made again in more shards if a copy is larger than was thought."""
+        cluster, spec = self._deployment.cluster, self._resource.spec
+        sealing, sources = work.round is not None, max(len(self._writers), 1)
+        declared = cluster.shipper.declaration({spec.id: spec.layout} if sealing else {}, spec.what)
+        size = total = 2 * self._resource.nbytes if spec.layout.fixed_size or not sealing else 0
+        while True:
+            shards = cluster.shards(total, sources)
+            bounded = _Bounded(replace(work, shards=shards), size + _UNEXPECTED_BYTES // sources)
+            fetched = cluster.visit(bounded, declared, shards, attempt, f"visit {spec.what}")
+            sizes = [note for note in fetched.notes if isinstance(note, int)]
+            if not sizes:
+                return fetched
+            size = max(sizes)
+            total = size if spec.layout.fixed_size else max(total, sum(sizes))

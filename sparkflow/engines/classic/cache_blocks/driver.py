@@ -6,9 +6,11 @@ import functools
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field
 
-from sparkflow.commit.receipts import EMPTY
+from sparkflow.commit.errands import Answers, Errand
+from sparkflow.commit.receipts import EMPTY, Content
 from sparkflow.engines.classic.cache_blocks.task import Done, Load, Read, Work
 from sparkflow.engines.classic.cluster import ClassicCluster
 from sparkflow.engines.classic.pinned import PinnedInput
@@ -31,7 +33,7 @@ class Blocks:
         self._cluster, self._fix = cluster, fix
         self._lease = cluster.leases.take()
         self._lock = threading.Lock()
-        self._contents: dict[int, tuple[int, int]] = {}  # of the one run that all reads agree with
+        self._contents: dict[int, Content] = {}  # of the one run that all reads agree with
         self._where: dict[int, str] = {}
         weakref.finalize(self, cluster.leases.end, self._lease).atexit = False
 
@@ -69,7 +71,7 @@ class Blocks:
             self._cluster.recomputing(_INPUT, len(lost), self.input.count, reason)
         chosen = tuple(range(self.input.count) if self.input.barrier else partitions)
         body = Load(self._lease, chosen, work)
-        done = _among(self._collect(self.input.only(chosen), body), partitions)
+        done = _among(_collect(self._cluster, self.input.only(chosen), body), partitions)
         for part in done:
             for partition in part.contents:
                 self._where.pop(partition, None)
@@ -79,26 +81,42 @@ class Blocks:
         return done
 
     def _read(self, work: Work, partitions: list[int]) -> list[Done]:
-        cluster, done = self._cluster, list[Done]()
-        left = {partition for partition in partitions if partition in self._where}
-        for attempt in range(_TRIES):
-            if not left:
-                break
-            wanted: dict[str, dict[int, tuple[int, int]]] = {}
-            for partition in sorted(left):
-                wanted.setdefault(self._where[partition], {})[partition] = self._contents[partition]
-            sources, executors = cluster.placed(per_core=1 + attempt)
-            with cluster.leases.held() as claims:
-                body = Read(self._lease, claims, cluster.shipper.ship(wanted), work)
-                found = [part for source in sources for part in self._collect(Feed(source), body)]
-            done += found
-            left.difference_update(*(part.contents for part in found))
-            if attempt and len({part.executor for part in found}) >= executors:
-                break
-        return done
+        kept = {p: (self._where[p], self._contents[p]) for p in partitions if p in self._where}
+        errand = _KeptBlocks(self._cluster, self._lease, work, kept)
+        self._cluster.fetch(errand)
+        return errand.done
 
-    def _collect(self, source: Feed, body: Load | Read) -> list[Done]:
-        return list(map(unpack, self._cluster.collect(*source.into(body))))
+
+@dataclass
+class _KeptBlocks(Errand):
+    """Does some work on the partitions that can be reached, and takes them out of `left`."""
+
+    cluster: ClassicCluster
+    lease: int
+    work: Work
+    left: dict[int, tuple[str, Content]]  # each with the executor that keeps it
+    done: list[Done] = field(default_factory=list)
+
+    def is_done(self, met: Set[str]) -> bool:
+        return not self.left
+
+    def ask(self, attempt: int, met: Set[str]) -> Answers:
+        cluster, wanted = self.cluster, dict[str, dict[int, Content]]()
+        for partition, (executor, content) in sorted(self.left.items()):
+            wanted.setdefault(executor, {})[partition] = content
+        sources, executors = cluster.placed(per_core=1 + attempt)
+        with cluster.leases.held() as claims:
+            body = Read(self.lease, claims, cluster.shipper.ship(wanted), self.work)
+            found = [part for source in sources for part in _collect(cluster, Feed(source), body)]
+        self.done += found
+        read = {partition for part in found for partition in part.contents}
+        self.left = {p: kept for p, kept in self.left.items() if p not in read}
+        # A task that fails leaves its claims behind, so an executor's first answer is not final.
+        return Answers([part.executor for part in found], executors) if attempt else Answers()
+
+
+def _collect(cluster: ClassicCluster, source: Feed, body: Load | Read) -> list[Done]:
+    return list(map(unpack, cluster.collect(*source.into(body))))
 
 
 def _among(done: list[Done], partitions: Sequence[int]) -> list[Done]:
