@@ -119,7 +119,6 @@ class ActionLog(ReceiptLog):
         return (call for run in self._runs for call in run.calls)
 
     def count(self, calls: list[Receipt]) -> None:
-        """These are the calls that the changes came from."""
         self._counted, self.differs = outcome_of(calls), None
 
     def lose(self, files: Collection[str]) -> None:

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from sparkflow.commit.choice import Choice, difference
 from sparkflow.commit.partials import Fetcher, WantedPartials, why_unreachable
-from sparkflow.commit.pieces import Changes, Fetched, Layouts, Total
+from sparkflow.commit.pieces import Changes, Fetched, Total
 from sparkflow.commit.receipts import EMPTY, Receipt
 from sparkflow.commit.stages import Pass, StageLog
 from sparkflow.errors import IncompleteError
@@ -22,7 +22,7 @@ TRIES = 4
 Reference = dict[int, tuple[int, int]]
 
 
-class Runner(Fetcher, Protocol):
+class Runner(Protocol):
     """What covering needs of an engine."""
 
     def run(self, partitions: Sequence[int], hashed: Iterable[int], *, direct: bool) -> Fetched:
@@ -45,9 +45,9 @@ class Cover:
     """One attempt to collect a phase's changes. It alters nothing but the log."""
 
     def __init__(
-        self, count: int, log: StageLog, layouts: Layouts, runner: Runner, choice: Choice
+        self, count: int, log: StageLog, fetcher: Fetcher, runner: Runner, choice: Choice
     ) -> None:
-        self._all, self._log, self._layouts = range(count), log, layouts
+        self._all, self._log, self._fetcher = range(count), log, fetcher
         self._runner, self._choice, self._recompute = runner, choice, choice.recompute
         self._calls = log.calls()
         self._empty = log.empty_calls()
@@ -177,7 +177,7 @@ class Cover:
 
     def _gather(self, reference: Reference) -> Changes | None:
         """The changes of calls that match the reference; None if the input no longer does."""
-        total, self.counted = Total(self._layouts), {}
+        total, self.counted = Total(self._fetcher.layouts), {}
         missing = [partition for partition in self._all if reference[partition] != EMPTY]
         tried: set[int | None] = set()
         for direct in (False, True):
@@ -254,6 +254,6 @@ class Cover:
                 elif best.inline is not None:
                     total.add(unpack(best.inline))
             tried.update(wanted)
-            self._runner.fetch(WantedPartials(self._runner, wanted, total))
+            self._fetcher.fetch(WantedPartials(self._fetcher, wanted, total))
             partitions = [call.partition for call in wanted.values() if call.partition is not None]
         return sorted(missing)

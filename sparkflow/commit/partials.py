@@ -135,7 +135,11 @@ class FetchPartials:
 
 
 class Fetcher(Protocol):
-    """What fetching partials needs of an engine."""
+    """What fetching and merging a phase's partials needs."""
+
+    @property
+    def layouts(self) -> Layouts:
+        """Those of the resources that the phase may write."""
 
     def fetch(self, errand: Errand) -> None:
         """See `Cluster.fetch`."""

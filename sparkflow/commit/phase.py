@@ -2,60 +2,22 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import weakref
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from sparkflow.commit.actions import ActionLog
 from sparkflow.commit.choice import Choice, WhichRun
 from sparkflow.commit.cluster import Cluster
-from sparkflow.commit.cover import Cover
-from sparkflow.commit.errands import Errand
-from sparkflow.commit.map_task import OWN, REPAIRED, Job, MapTask, repaired_text
-from sparkflow.commit.partials import FetchPartials
-from sparkflow.commit.pieces import Changes, Fetched, files, written
-from sparkflow.commit.receipts import EMPTY, Content, Receipt, content_of
-from sparkflow.commit.stages import StageLog
-from sparkflow.commit.whole import WholeCover
+from sparkflow.commit.inputs import PhaseInput
+from sparkflow.commit.jobs import Jobs
+from sparkflow.commit.map_task import MapTask
+from sparkflow.commit.pieces import Changes, files, written
+from sparkflow.commit.receipts import EMPTY, Content, content_of
 from sparkflow.errors import BadValueError, IncompleteError
-from sparkflow.state.copies.access import ShippedData
 from sparkflow.state.copies.driver import DriverCopy
 
-_log = logging.getLogger("sparkflow")
-_HEAVY_BYTES = 2**20
-_MANY = 1000
 _SWEEP_BYTES = 256 * 2**20
-
-
-class Pinned(ABC):
-    """A phase's input, fixed to one set of partitions."""
-
-    count: int
-
-    @abstractmethod
-    def run(
-        self, task: MapTask, job: Job, layouts: ShippedData, properties: dict[str, str]
-    ) -> Fetched:
-        """Run a job's partitions, and bring back what they yield."""
-
-    def doubt(self, stage: int, *, own: bool) -> str | None:
-        """Why a stage's receipts may not describe one consistent run. `own` ones just ran."""
-        return None
-
-    def reads_once(self, stage: int) -> bool:
-        """Whether a stage is known to read no partition twice, as a self-union would."""
-        return False
-
-
-class Unpinned(Pinned):
-    """An input that an engine cannot fix, so a job runs all of it. `count` is 0 if unknown."""
-
-    @abstractmethod
-    def content(self) -> Content:
-        """The content of the whole input just now, found without calling the function."""
 
 
 class Phase:
@@ -64,7 +26,7 @@ class Phase:
     def __init__(
         self,
         cluster: Cluster,
-        pinned: Pinned,
+        source: PhaseInput,
         task: MapTask,
         resources: list[DriverCopy],
         parent: Phase | None,
@@ -72,17 +34,13 @@ class Phase:
         self.cluster, self.parent = cluster, parent
         self.resources: Collection[DriverCopy] = resources
         self.id = cluster.leases.take()
-        share = cluster.inline_bytes // max(pinned.count, 1)
+        share = cluster.inline_bytes // max(source.count, 1)
         self.task = replace(task, phase=self.id, inline_bytes=share)
         self.lock = threading.RLock()
         self.changes: Changes | None = None  # once covered: those not yet applied
         self.applied: set[str] = set()  # the resources that it was reduced into
-        self.log: ActionLog | StageLog = (
-            ActionLog(task.step.what, resources)
-            if isinstance(pinned, Unpinned)
-            else StageLog(task.step.what, resources, pinned.count)
-        )
-        self._pinned: Pinned | None = pinned
+        self.log = source.open_log(task.step.what, resources)
+        self._input: PhaseInput | None = source  # None once it is closed
         self._counted, self._fetched_bytes = EMPTY, 0
         cluster.receipts.open(self.id, self.log)
         weakref.finalize(self, cluster.receipts.abandon, self.id).atexit = False
@@ -112,32 +70,27 @@ class Phase:
             self.cluster.sweep()
 
     def _collect(self, choice: Choice) -> None:
-        assert self._pinned is not None
+        assert self._input is not None
         if not self.cluster.alive:
             raise BadValueError("the Spark application of this frame has stopped; map again")
-        runner = _Runner(self, self._pinned)
-        if isinstance(self.log, ActionLog):
-            whole = WholeCover(self.log, runner.layouts, runner, choice)
-            changes, counted = whole.collect(), whole.counted
-        else:
-            cover = Cover(self._pinned.count, self.log, runner.layouts, runner, choice)
-            changes, counted = cover.collect(), list(cover.counted.values())
+        jobs = self._jobs()
+        changes, counted = self._input.collect(jobs, choice)
         self.log.count(counted)
         self.log.mark(written(changes))
-        self._counted, self._fetched_bytes = content_of(counted), runner.fetched_bytes
+        self._counted, self._fetched_bytes = content_of(counted), jobs.fetched_bytes
         # Last, so that after an interrupt the next `reduce` simply collects again.
         self.changes = {name: part for name, part in changes.items() if name not in self.applied}
 
     def _close(self) -> None:
         """Let go of all but the changes, unless a file that they refer to may yet be lost."""
-        if self._pinned is None or self.changes is None or files(self.changes):
+        if self._input is None or self.changes is None or files(self.changes):
             return
         self.resources = weakref.WeakSet(self.resources)  # a plan may outlive their handles
         # In process the snapshots are the driver's arrays, which a merge would have to copy.
         self.task = replace(self.task, bound=replace(self.task.bound, code=None, bindings=[]))
         self.log.close()
         self.cluster.leases.end(self.id)  # its files expire
-        self._pinned = None
+        self._input = None
 
     def lose(self, names: Collection[str]) -> None:
         """Some files of the changes are missing or damaged, so the next `settle` collects anew."""
@@ -149,13 +102,9 @@ class Phase:
     def content(self) -> Content:
         """Its input: the rows that it counted, or before that what a job that only hashes finds."""
         with self.lock:
-            if self.changes is not None or self._pinned is None:
+            if self.changes is not None or self._input is None:
                 return self._counted
-            if isinstance(self._pinned, Unpinned):
-                return self._pinned.content()
-            every = range(self._pinned.count)
-            runner = _Runner(self, self._pinned)
-            return content_of(runner.run(every, every, direct=False).notes if every else [])
+            return self._input.content(self._jobs())
 
     def is_waiting(self, resource: DriverCopy) -> bool:
         """Whether it holds a resource that tasks may write, and was not yet reduced into it."""
@@ -164,7 +113,7 @@ class Phase:
 
     def held_bytes(self) -> int:
         """About how much it keeps in snapshots, receipts and changes; 0 only if it keeps none."""
-        if self._pinned is None and not self.changes:
+        if self._input is None and not self.changes:
             return 0
         stored = sum(abs(call.size) + len(call.inline or b"") for call in self.log.receipts())
         return 1 + stored + self._fetched_bytes + sum(each.nbytes for each in self.resources)
@@ -176,94 +125,19 @@ class Phase:
         self.log.clear(resource)
         self._close()
 
-    def done(self) -> Iterable[int] | None:
+    def _jobs(self) -> Jobs:
+        return Jobs(self.cluster, self.task, self.resources, self._shared_writes)
+
+    def _shared_writes(self) -> dict[int, Iterable[int] | None]:
+        """`_done`, for each phase of its chain that holds shared state."""
+        return {
+            link.id: link._done()
+            for link in self.chain()
+            if any(resource.spec.scope != "partition" for resource in link.resources)
+        }
+
+    def _done(self) -> Iterable[int] | None:
         """The partitions that have made their writes to shared state; None for all."""
         if self.changes is not None:
             return None
         return {call.partition for call in self.log.receipts() if call.partition is not None}
-
-
-class _Runner:
-    def __init__(self, phase: Phase, pinned: Pinned) -> None:
-        self._phase, self._pinned, self._cluster = phase, pinned, phase.cluster
-        self._own: set[int] = set()
-        self._doubts: dict[int, str | None] = {}
-        self._written = [resource for resource in phase.resources if resource.spec.written]
-        self.layouts = {resource.spec.id: resource.spec.layout for resource in self._written}
-        self._layouts = self._cluster.shipper.declaration(self.layouts, "a merge function")
-        self._dense = sum(each.nbytes for each in self._written if each.spec.layout.fixed_size)
-        self.fetched_bytes = 0
-
-    def run(self, partitions: Sequence[int], hashed: Iterable[int], *, direct: bool) -> Fetched:
-        phase, shards = self._phase, 0
-        if direct:
-            latest = {call.partition: abs(call.size) for call in phase.log.receipts()}
-            sizes = [latest[partition] for partition in partitions if partition in latest]
-            shards = self._cluster.shards(self._merged_size(sizes), len(partitions))
-        heavy = self._dense > max(phase.task.inline_bytes, _HEAVY_BYTES)
-        job = Job(tuple(partitions), frozenset(hashed), heavy and not direct, shards)
-        done = {
-            link.id: link.done()
-            for link in phase.chain()
-            if any(resource.spec.scope != "partition" for resource in link.resources)
-        }
-        properties = {OWN: "true"} | ({REPAIRED: repaired_text(done)} if done else {})
-        fetched = self._pinned.run(phase.task, job, self._layouts, properties)
-        for receipt in fetched.notes:
-            self._own.add(receipt.stage)
-            self._cluster.note_copies(receipt)
-        return fetched
-
-    def run_all(self) -> Fetched:
-        """Run every partition, however many there are, with the changes as task output."""
-        size = 2 * sum(resource.nbytes for resource in self._written)
-        job = Job((), shards=self._cluster.shards(size, _MANY))
-        return self._pinned.run(self._phase.task, job, self._layouts, {})
-
-    def content(self) -> Content:
-        assert isinstance(self._pinned, Unpinned)
-        return self._pinned.content()
-
-    def falling_back(self, reason: str, repeated: int, *, silenced: bool) -> None:
-        step = self._phase.task.step
-        if repeated:
-            self._cluster.recomputing(step.what, repeated, None, reason)
-        else:
-            # Rows that nobody could want were probably never read, so then nothing is repeated.
-            level = logging.WARNING if step.outputs or silenced else logging.INFO
-            _log.log(level, "reduce runs %s over all its input: %s", step.what, reason)
-
-    def _merged_size(self, sizes: list[int]) -> int:
-        """At most how large the merge of partials is: variables overlap, but tables may not."""
-        grows = not all(layout.fixed_size for layout in self.layouts.values())
-        rest = sum(max(size - self._dense, 0) for size in sizes) if grows else 0
-        return max(max(sizes, default=0), min(self._dense, sum(sizes)) + rest)
-
-    def fetch(self, errand: Errand) -> None:
-        self._cluster.fetch(errand)
-
-    def ask_for_partials(self, wanted: list[Receipt], attempt: int) -> Fetched:
-        calls: dict[str, list[int | None]] = {}
-        for receipt in wanted:
-            calls.setdefault(receipt.executor, []).append(receipt.call)
-        stored = sum(receipt.size for receipt in wanted)
-        self.fetched_bytes = max(self.fetched_bytes, stored)
-        size = self._merged_size([receipt.size for receipt in wanted])
-        shards = self._cluster.shards(size, len(calls))
-        shipped = self._cluster.shipper.ship(calls)
-        work = FetchPartials(self._phase.id, shipped, self._layouts, shards)
-        return self._cluster.visit(work, self._layouts, shards, attempt, "reduce: fetch state")
-
-    def doubt(self, stage: int) -> str | None:
-        if stage not in self._doubts:
-            self._doubts[stage] = self._pinned.doubt(stage, own=stage in self._own)
-            if self._doubts[stage]:
-                _log.info("checking the rows of stage %d: %s", stage, self._doubts[stage])
-        return self._doubts[stage]
-
-    def reads_once(self, stage: int) -> bool:
-        return self._pinned.reads_once(stage)
-
-    def recomputing(self, partitions: Sequence[int], reason: str) -> None:
-        what, count = self._phase.task.step.what, self._pinned.count
-        self._cluster.recomputing(what, len(partitions), count, reason)

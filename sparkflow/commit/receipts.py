@@ -83,7 +83,6 @@ class ReceiptLog(ABC):
     def __init__(self, what: str, resources: list[DriverCopy]) -> None:
         self.what = what
         self.differs: str | None = None
-        self.born = 0  # when the map was made, by a clock of its engine
         self._lock = threading.RLock()
         self._resources = weakref.WeakValueDictionary({each.spec.id: each for each in resources})
         self._written: set[str] = set()
@@ -94,6 +93,10 @@ class ReceiptLog(ABC):
     @abstractmethod
     def receipts(self) -> Iterator[Receipt]:
         """Those that are kept."""
+
+    @abstractmethod
+    def count(self, calls: list[Receipt]) -> None:
+        """These are the calls that the changes came from."""
 
     @abstractmethod
     def lose(self, files: Collection[str]) -> None:

@@ -161,7 +161,6 @@ class StageLog(ReceiptLog):
         return len({task[0] for task in tasks if task}) == len(tasks)
 
     def count(self, calls: list[Receipt]) -> None:
-        """These are the calls that the changes came from."""
         with self._lock:
             self._counted = {call.partition: call.outcome for call in calls}
             self._unlike, self.differs = {}, None

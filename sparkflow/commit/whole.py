@@ -15,7 +15,7 @@ from sparkflow.commit.actions import ActionLog, Run, strangers
 from sparkflow.commit.choice import Choice, difference
 from sparkflow.commit.cover import TRIES
 from sparkflow.commit.partials import Fetcher, WantedPartials, why_unreachable
-from sparkflow.commit.pieces import Changes, Fetched, Layouts, Total
+from sparkflow.commit.pieces import Changes, Fetched, Total
 from sparkflow.commit.receipts import EMPTY, Content, Receipt, content_of, outcome_of
 from sparkflow.errors import IncompleteError
 from sparkflow.files.cache.packing import unpack
@@ -23,7 +23,7 @@ from sparkflow.files.cache.packing import unpack
 _UNPROVED = "its input changed between runs, and Spark Connect does not show that it read all"
 
 
-class WholeRunner(Fetcher, Protocol):
+class WholeRunner(Protocol):
     """What `WholeCover` needs of an engine."""
 
     def content(self) -> Content:
@@ -42,8 +42,8 @@ class WholeRunner(Fetcher, Protocol):
 class WholeCover:
     """One attempt to collect a phase's changes. It alters nothing."""
 
-    def __init__(self, log: ActionLog, layouts: Layouts, runner: WholeRunner, choice: Choice):
-        self._log, self._layouts, self._runner, self._choice = log, layouts, runner, choice
+    def __init__(self, log: ActionLog, fetcher: Fetcher, runner: WholeRunner, choice: Choice):
+        self._log, self._fetcher, self._runner, self._choice = log, fetcher, runner, choice
         self._runs = log.runs()
         self.counted: list[Receipt] = []  # the calls that the changes came from
 
@@ -60,7 +60,7 @@ class WholeCover:
                 return {}
             reason = self._why_none()
         else:
-            total, self.counted = Total(self._layouts), chosen.calls
+            total, self.counted = Total(self._fetcher.layouts), chosen.calls
             if not (lost := self._gather(chosen.calls, total)):
                 return total.result()
             reason = "; ".join(sorted(set(map(why_unreachable, lost)))[:3])
@@ -114,7 +114,7 @@ class WholeCover:
             if call.inline is not None:
                 total.add(unpack(call.inline))
         wanted = {call.call: call for call in calls if call.size}
-        self._runner.fetch(WantedPartials(self._runner, wanted, total))
+        self._fetcher.fetch(WantedPartials(self._fetcher, wanted, total))
         return list(wanted.values())
 
     def _own_run(self) -> Fetched:

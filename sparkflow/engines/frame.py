@@ -13,8 +13,9 @@ from pyspark.sql import Column, DataFrame
 from sparkflow.arrays.columns import frames
 from sparkflow.arrays.columns.types import describe
 from sparkflow.commit.cluster import Cluster
+from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask
-from sparkflow.commit.phase import Phase, Pinned
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import ReceiptLog
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.cache.packing import Buffer
@@ -167,11 +168,11 @@ class Frame(ABC):
         return None
 
     @abstractmethod
-    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Pinned:
-        """Fix the partitions, for a function that takes `columns`."""
+    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
+        """The input of a function that takes `columns`, with its partitions fixed if they can be."""
 
     @abstractmethod
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> Source:
         """The mapped frame, of the user's kind."""

@@ -48,6 +48,7 @@ class Cluster:
         self.files = {f"e{n}": [] for n in range(executors)}
         self.names = list(self.files)
         self.log, self.ids = StageLog("the map", [], partitions), itertools.count(1)
+        self.layouts = {"r": Adding()}
         self.retried, self.filled, self.clock = set(), [], 0.0
         self.repeating, self.read = set(), []
         self.dealt, self.flaky, self.written = self._deal(), 0.0, []
@@ -121,10 +122,10 @@ class Cluster:
             self.files[name].clear()
 
     def reduce(self, **options):
-        cover = Cover(self.count, self.log, {"r": Adding()}, self, Choice("the map", **options))
+        cover = Cover(self.count, self.log, self, self, Choice("the map", **options))
         return cover.collect().get("r", 0)
 
-    # What follows is the Runner.
+    # What follows is the Runner and the Fetcher.
 
     def run(self, partitions, hashed, *, direct):
         haul, hashed, total = Fetched(), set(hashed), 0

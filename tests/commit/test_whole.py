@@ -12,7 +12,7 @@ from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.receipts import content_of
 from sparkflow.commit.whole import WholeCover
 from sparkflow.errors import IncompleteError
-from tests.commit.simulation import Adding, Cluster
+from tests.commit.simulation import Cluster
 
 
 class Unpinned(Cluster):
@@ -47,7 +47,7 @@ class Unpinned(Cluster):
         self.log.add_run(Run(last_attempts(receipts), peek=kind == "limit"))
 
     def reduce(self, **options):
-        cover = WholeCover(self.log, {"r": Adding()}, self, Choice("the map", **options))
+        cover = WholeCover(self.log, self, self, Choice("the map", **options))
         return cover.collect()["r"]
 
     def content(self):

@@ -12,8 +12,9 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
+from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask
-from sparkflow.commit.phase import Phase, Pinned
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import ReceiptLog
 from sparkflow.engines.classic.cache_blocks.driver import Blocks
 from sparkflow.engines.classic.cache_blocks.task import Work
@@ -23,7 +24,7 @@ from sparkflow.engines.classic.pinned_phase import PinnedPhase
 from sparkflow.engines.classic.sampling import first_rows
 from sparkflow.engines.classic.splits import SplitInput
 from sparkflow.engines.frame import Found, Output
-from sparkflow.engines.private import jvm, plans
+from sparkflow.engines.private import jvm
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet import direct
 from sparkflow.files.cache.packing import Buffer
@@ -84,10 +85,10 @@ class ClassicFrame(SparkFrame):
 
     def cut_off(self, logs: Mapping[int, ReceiptLog]) -> tuple[ReceiptLog, str] | None:
         how = "this frame has a later checkpoint() or RDD, which may hide that map"
-        newest = max(plans.fresh_starts(self.source), default=-1)
-        return next(((log, how) for log in logs.values() if log.born < newest), None)
+        log = self.cluster.lineage.maybe_hidden(self.source, logs.values())
+        return None if log is None else (log, how)
 
-    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Pinned:
+    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
         carried = Output.carried(columns, outputs)
         if (blocks := _blocks.get(id(self.source))) is not None:
             return PinnedPhase(blocks.input, columns, carried, blocks)
@@ -97,7 +98,7 @@ class ClassicFrame(SparkFrame):
         return PinnedPhase(source, list(range(len(columns))), list(range(len(carried))), None)
 
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> DataFrame:
         if not isinstance(pinned, PinnedPhase):
             carried = Output.carried(columns, outputs)

@@ -9,12 +9,13 @@ import collections
 import itertools
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from pyspark.sql import DataFrame
 
 from sparkflow.commit.phase import Phase
+from sparkflow.commit.receipts import ReceiptLog
 from sparkflow.engines.private import jvm, plans
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Lineage:
         self._lock = threading.RLock()
         self._numbers = itertools.count()
         self._phases: dict[int, Phase] = {}
+        # An RDD id from when each map was made. A log can outlive its phase, so it is the key.
+        self._born = weakref.WeakKeyDictionary[ReceiptLog, int]()
         self._dropped: collections.deque[int] = collections.deque()  # frames, since `tidy`
         self._unreduced: list[int] = []  # the bytes of such phases, since the last collection
 
@@ -40,7 +43,8 @@ class Lineage:
             number = next(self._numbers)
             self._maps.add(mapped, number)
             self._phases[number] = phase
-        phase.log.born = phase.log.born or jvm.next_rdd_id(self._sc)
+            if phase.log not in self._born:
+                self._born[phase.log] = jvm.next_rdd_id(self._sc)
         weakref.finalize(mapped, self._drop, number).atexit = False
 
     def _drop(self, number: int) -> None:
@@ -57,6 +61,11 @@ class Lineage:
     def of(self, frame: DataFrame) -> Iterator[tuple[Phase, tuple[Phase, ...]]]:
         """See `Frame.maps`."""
         return plans.walk(plans.analyzed(frame), plans.jvm_inputs, self._phase)
+
+    def maybe_hidden(self, frame: DataFrame, logs: Iterable[ReceiptLog]) -> ReceiptLog | None:
+        """One of some maps that is older than a checkpoint or an RDD that the frame reads."""
+        newest = max(plans.fresh_starts(frame), default=-1)
+        return next((log for log in logs if self._born.get(log, 0) < newest), None)
 
     def _phase(self, node: plans.Node) -> Phase | None:
         number = self._maps.of(node)

@@ -6,9 +6,9 @@ import functools
 from dataclasses import replace
 
 from sparkflow.commit import pieces
+from sparkflow.commit.inputs import Pinned
 from sparkflow.commit.map_task import Job, MapTask
 from sparkflow.commit.partials import FOLD
-from sparkflow.commit.phase import Pinned
 from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.receipts import Receipt
 from sparkflow.engines.classic.cache_blocks.driver import Blocks

@@ -11,8 +11,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from sparkflow.commit.actions import ActionLog, Run, last_attempts, strangers
+from sparkflow.commit.inputs import PhaseInput, Unpinned
+from sparkflow.commit.jobs import Jobs
 from sparkflow.commit.map_task import Job, MapTask
-from sparkflow.commit.phase import Phase, Pinned, Unpinned
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.receipts import Content, Receipt
 from sparkflow.engines.connect import trailers
@@ -92,11 +94,11 @@ class ConnectFrame(SparkFrame):
             before = None
         return Link(self, task, columns, outputs, rows, before, budget, earlier)
 
-    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Pinned:
+    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
         return _Input(self._link(task, columns, outputs), self.cluster.watcher)
 
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> DataFrame:
         if isinstance(pinned, _Input):
             share = task.inline_bytes // (2 + 2 * len(self.cluster.watcher.observed))
@@ -117,20 +119,18 @@ class _Input(Unpinned):
         self._watcher = watcher
         self.link, self.count = link, link.rows.count if link.rows else 0
 
-    def content(self) -> Content:
+    def content(self, jobs: Jobs) -> Content:
         with self._watcher.own("scan"):
             return self.link.content(self.link.columns)
 
-    def run(
-        self, task: MapTask, job: Job, layouts: ShippedData, properties: dict[str, str]
-    ) -> Fetched:
+    def run_all(self, task: MapTask, shards: int, layouts: ShippedData) -> Fetched:
         link, cluster = self.link, self.link.frame.cluster
         if (rows := link.rows) is not None:
             feed = Feed(rows.numbers(), rows.tagged(link.columns, link.columns, rows.delivery()))
         else:
             feed = Feed(wire.renamed(link.source(link.columns)))
         fixed = all(layout.fixed_size for layout in layouts.open().values())
-        shards = job.shards if fixed else min(job.shards, _MOST_TABLE_SHARDS)
+        shards = shards if fixed else min(shards, _MOST_TABLE_SHARDS)
         job = Job(range(2**31), shards=max(shards, _LEAST_SHARDS[not fixed]))
         source, body = feed.into(functools.partial(job.run, task))
         body = functools.partial(trailers.recorded, link.kind, task.phase or 0, body, job.shards)

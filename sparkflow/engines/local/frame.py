@@ -13,8 +13,9 @@ from sparkflow.arrays.columns import frames
 from sparkflow.arrays.columns.batches import batch_of, filler, in_blocks, joined
 from sparkflow.arrays.columns.frames import Table
 from sparkflow.commit import pieces
+from sparkflow.commit.inputs import PhaseInput, Pinned
 from sparkflow.commit.map_task import Job, MapTask
-from sparkflow.commit.phase import Phase, Pinned
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.receipts import Receipt, ReceiptLog
 from sparkflow.engines.frame import Found, Frame, Output
@@ -130,11 +131,11 @@ class LocalFrame(Frame):
         how = "this frame was derived from its result, which is gone and has taken its state along"
         return next(((logs[phase], how) for phase in self._marks() if phase in logs), None)
 
-    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Pinned:
+    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
         return _Pinned(self, columns)
 
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> Table:
         fields = task.step.outputs
         receipts: list[Receipt] = []

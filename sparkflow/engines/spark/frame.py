@@ -16,8 +16,8 @@ from pyspark.sql.types import LongType, StructField
 from sparkflow.arrays.columns.batches import wire_name
 from sparkflow.arrays.columns.types import SHAPE, to_arrow, to_arrow_field, to_spark_field
 from sparkflow.arrays.keys.casting import whole
+from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask, Report
-from sparkflow.commit.phase import Pinned
 from sparkflow.engines.frame import Frame, Output
 from sparkflow.engines.private import late
 from sparkflow.engines.spark import settings, wire, worker
@@ -205,7 +205,7 @@ class SparkFrame(Frame):
         return self.fields[position].dataType.simpleString()
 
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> DataFrame:
         """A map that sends no receipts: a task reads its own writes, which then go."""
         carried, task = Output.carried(columns, outputs), replace(task, phase=None)
