@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -147,6 +147,10 @@ class Frame(ABC):
     def type_name(self, position: int) -> str:
         """A column's type, as Spark names it."""
         return describe(self.field(position).type)
+
+    def unhashed_rows(self, columns: list[int]) -> Callable[[], str] | None:
+        """Where rows cannot change, so that receipts do not hash them, what gives their digest."""
+        return None
 
     @abstractmethod
     def track(self, mapped: Source, phase: Phase) -> None:

@@ -15,6 +15,7 @@ from sparkflow.commit.phase import Phase
 from sparkflow.engines import ownership
 from sparkflow.engines.frame import Frame, Output
 from sparkflow.engines.ownership import frame_of
+from sparkflow.engines.records import remember
 from sparkflow.errors import BadValueError
 from sparkflow.tasks.compiled.step import CompiledStep
 from sparkflow.tasks.functions.faults import name_of
@@ -24,7 +25,7 @@ from sparkflow.tasks.maps.map_groups import GroupStep
 from sparkflow.tasks.maps.map_rows import RowStep
 from sparkflow.tasks.maps.step import Step
 from sparkflow.verbs import marks, options, parameters
-from sparkflow.verbs.origins import Origin, Replay, origin_of, remember
+from sparkflow.verbs.origins import Origin, Replay, origin_of
 from sparkflow.verbs.outputs import annotated, infer_outputs
 
 AnyFrame = TypeVar("AnyFrame")
@@ -201,8 +202,7 @@ def _map(
     if phase is not None:
         frame.track(mapped, phase)
     replay = Replay(frame, task, columns, outputs, grouping) if frame.lazy else None
-    remember(mapped, Origin((*before.resources, *resources), phase, replay))
-    return mapped
+    return remember(mapped, Origin((*before.resources, *resources), phase, replay))
 
 
 def _keyed(frame: Frame, fields: list[pa.Field], keys: list[int]) -> list[Output]:

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from sparkflow.commit.phase import Phase
 from sparkflow.engines.frame import Frame
-from sparkflow.engines.local.frame import LocalFrame
-from sparkflow.engines.spark.frame import SparkFrame
-from sparkflow.engines.spark.parquet import direct
-from sparkflow.engines.spark.parquet.scan import Scan
 from sparkflow.errors import BadValueError
 from sparkflow.files.batch_ids import Mark
 from sparkflow.state.copies.driver import DriverCopy
@@ -40,11 +32,7 @@ _maps = weakref.WeakKeyDictionary[Phase, _Map]()
 
 def note(phase: Phase, function: Callable[..., object], frame: Frame, columns: list[int]) -> None:
     """Keep what a phase's map is. It reads no rows."""
-    source = None
-    if isinstance(frame, LocalFrame):
-        source = functools.partial(_digest, frame.arrays(columns))
-    elif isinstance(frame, SparkFrame) and (rows := direct.rows_of(frame.source)) is not None:
-        source = functools.partial(_files, rows.scan)
+    source = frame.unhashed_rows(columns)
     signed = signature(function)
     names = [frame.names[position] for position in columns]
     optimizers = {resource.spec.id: _kind(resource) for resource in phase.resources}
@@ -90,15 +78,3 @@ def mark_of(phases: list[Phase], contents: list[tuple[int, int]], run: str) -> M
     """The mark of some phases, which read these contents."""
     inputs = [(_maps[phase].values, _maps[phase].rows) for phase in phases]
     return Mark(code_of(phases), fingerprint([inputs, contents]), run)
-
-
-def _digest(columns: list[pa.Array]) -> str:
-    digest = hashlib.sha256()
-    for column in columns:
-        whole = pa.concat_arrays([column])  # without what lies around a slice
-        digest.update(pa.record_batch([whole], names=[""]).serialize())
-    return digest.hexdigest()
-
-
-def _files(scan: Scan) -> str:
-    return fingerprint([sorted(scan.uris), scan.size, repr(scan.alternatives)])

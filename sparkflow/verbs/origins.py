@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
 from dataclasses import dataclass
 
 from sparkflow.commit.map_task import MapTask
 from sparkflow.commit.phase import Phase
 from sparkflow.engines.frame import Frame, Output, Source
+from sparkflow.engines.records import recall
 from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.tasks.grouping import Grouping
 
@@ -32,16 +32,6 @@ class Origin:
     replay: Replay | None
 
 
-# By id, because a pandas frame does not hash, and passes its attributes on to derived frames.
-_origins: dict[int, Origin] = {}
-
-
-def remember(mapped: Source, origin: Origin) -> None:
-    """Keep a frame's origin for as long as the frame lives."""
-    _origins[id(mapped)] = origin
-    weakref.finalize(mapped, _origins.pop, id(mapped), None).atexit = False
-
-
 def origin_of(frame: Source) -> Origin | None:
     """The origin of a frame that a map verb returned."""
-    return _origins.get(id(frame))
+    return recall(frame, Origin)

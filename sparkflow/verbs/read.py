@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparkflow.engines import runtime
 from sparkflow.engines.ownership import frame_of
+from sparkflow.engines.records import remember
 from sparkflow.engines.spark.parquet import direct, listing
 from sparkflow.engines.spark.parquet.filters import Comparison, Filters, either, parse
 from sparkflow.engines.spark.parquet.scan import Scan
@@ -59,9 +60,7 @@ def read_parquet(
     except AnalysisException as error:
         raise BadTypeError(f"Spark cannot apply these filters: {_cause(error)}") from error
     scan = Scan(cluster, source, paths, comparisons)
-    return direct.remember(
-        listing.fixed(first, source, paths, scan.uris, filtered), direct.FileRows(scan)
-    )
+    return remember(listing.fixed(first, source, paths, scan.uris, filtered), direct.FileRows(scan))
 
 
 def _paths(path: PathOrUri | Sequence[PathOrUri]) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -25,12 +24,11 @@ from sparkflow.engines.classic.sampling import first_rows
 from sparkflow.engines.classic.splits import SplitInput
 from sparkflow.engines.frame import Found, Output
 from sparkflow.engines.private import jvm
+from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet import direct
 from sparkflow.files.cache.packing import Buffer
 from sparkflow.tasks.reductions.reduction import ReductionTask
-
-_blocks: dict[int, Blocks] = {}  # by the id of the frame that `cache_blocks` returned
 
 
 class ClassicFrame(SparkFrame):
@@ -54,10 +52,8 @@ class ClassicFrame(SparkFrame):
         writes = self._direct is not None and any(self.maps())
         rows = None if writes else self.direct(every, None, "cache_blocks")
         if rows is not None:
-            direct.remember(same, rows)
-        _blocks[id(same)] = Blocks(self.cluster, self._input(rows, every, len(every)))
-        weakref.finalize(same, _blocks.pop, id(same), None).atexit = False
-        return same
+            remember(same, rows)
+        return remember(same, Blocks(self.cluster, self._input(rows, every, len(every))))
 
     def _input(
         self, rows: direct.Direct | None, columns: list[int], hashed: int
@@ -68,7 +64,7 @@ class ClassicFrame(SparkFrame):
         return functools.partial(SplitInput, self.cluster, rows, columns, hashed)
 
     def reduce(self, task: ReductionTask, columns: list[int], title: str) -> Sequence[Buffer]:
-        blocks = _blocks.get(id(self.source))
+        blocks = recall(self.source, Blocks)
         if blocks is None:
             return super().reduce(task, columns, title)
         work = Work(task.partition, tuple(columns), None if task.ordered else task.combine)
@@ -90,7 +86,7 @@ class ClassicFrame(SparkFrame):
 
     def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
         carried = Output.carried(columns, outputs)
-        if (blocks := _blocks.get(id(self.source))) is not None:
+        if (blocks := recall(self.source, Blocks)) is not None:
             return PinnedPhase(blocks.input, columns, carried, blocks)
         source = self._input(
             self.direct(carried, task.bound, task.step.what), carried, len(columns)

@@ -23,6 +23,7 @@ from sparkflow.engines.connect.links import Link
 from sparkflow.engines.connect.watcher import Observed, Watcher
 from sparkflow.engines.frame import Found, Output
 from sparkflow.engines.private import plans, requests
+from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
@@ -31,8 +32,6 @@ from sparkflow.tasks.functions.binding import Bound
 
 _LEAST_SHARDS = 2, 8  # for state of a fixed size, and for state that grows
 _MOST_TABLE_SHARDS = 16  # each is a task, and a large table may have few changes
-
-_links: dict[int, Link] = {}  # by the id of the frame that a map returned
 
 
 class ConnectFrame(SparkFrame):
@@ -47,8 +46,9 @@ class ConnectFrame(SparkFrame):
         return list(frame.toArrow().to_batches())
 
     def track(self, mapped: DataFrame, phase: Phase) -> None:  # type: ignore[override]
-        plan, link = plans.client_plan(mapped), _links[id(mapped)]
-        observed = self.cluster.watcher.observed
+        if (link := recall(mapped, Link)) is None:
+            return  # no map made it, so its plan has the observation of the map that it reads
+        plan, observed = plans.client_plan(mapped), self.cluster.watcher.observed
         observed[link.name] = Observed(phase, link.phases)
         weakref.finalize(plan, observed.pop, link.name, None).atexit = False
 
@@ -85,7 +85,7 @@ class ConnectFrame(SparkFrame):
 
     def _link(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Link:
         rows = super().direct(Output.carried(columns, outputs), task.bound, task.step.what)
-        before = _links.get(id(self.source))
+        before = recall(self.source, Link)
         # Any of the maps that exist may meet in one plan, whose receipts all share one message.
         share = self.cluster.trailer_bytes // (1 + len(self.cluster.watcher.observed))
         budget = max(share, before.budget) if before else share
@@ -109,9 +109,7 @@ class ConnectFrame(SparkFrame):
             mapped = self.remembered(link.observed(), link.made, link.task, columns, outputs)
         else:
             mapped = link.observed() if pinned else super().map(task, columns, outputs, None)
-        _links[id(mapped)] = link
-        weakref.finalize(mapped, _links.pop, id(mapped), None).atexit = False
-        return mapped
+        return remember(mapped, link)
 
 
 class _Input(Unpinned):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -114,6 +115,9 @@ class LocalFrame(Frame):
     def with_shapes(self, shapes: dict[int, tuple[int, ...]]) -> Table:
         return frames.with_shapes(self.source, shapes)
 
+    def unhashed_rows(self, columns: list[int]) -> Callable[[], str]:
+        return functools.partial(_digest, self.arrays(columns))
+
     def _marks(self) -> list[int]:
         return marks.phases_of(self.source, self.cluster.token)
 
@@ -167,6 +171,14 @@ class LocalFrame(Frame):
             return built
         waiting = filter(self.cluster.receipts.has_writes, self._marks())
         return marks.marked(built, self.cluster.token, [*waiting, task.phase])
+
+
+def _digest(columns: list[pa.Array]) -> str:
+    digest = hashlib.sha256()
+    for column in columns:
+        whole = pa.concat_arrays([column])  # without what lies around a slice
+        digest.update(pa.record_batch([whole], names=[""]).serialize())
+    return digest.hexdigest()
 
 
 def _columns(

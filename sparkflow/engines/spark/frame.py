@@ -20,6 +20,7 @@ from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.engines.frame import Frame, Output
 from sparkflow.engines.private import late
+from sparkflow.engines.records import remember
 from sparkflow.engines.spark import settings, wire, worker
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet import direct, readers
@@ -110,7 +111,7 @@ class SparkFrame(Frame):
         if isinstance(known, direct.FileRows) and not self.is_cached:
             if not (known.obstacle(list(range(len(self.names)))) or any(known.scan.alternatives)):
                 first = direct.FirstRows(known.scan, rows)
-                return self.wrap(direct.remember(self.source.limit(rows), first))
+                return self.wrap(remember(self.source.limit(rows), first))
             known.verify()
         return self.wrap(self.first_rows(rows))
 
@@ -204,6 +205,9 @@ class SparkFrame(Frame):
     def type_name(self, position: int) -> str:
         return self.fields[position].dataType.simpleString()
 
+    def unhashed_rows(self, columns: list[int]) -> Callable[[], str] | None:
+        return None if self._direct is None else self._direct.scan.digest
+
     def map(
         self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> DataFrame:
@@ -294,7 +298,7 @@ class SparkFrame(Frame):
 
         if task.phase is None:  # as on any frame, a phase keeps the input that it was given
             mapped = self._heeding_cache(mapped, through_jvm)
-        return direct.remember(mapped, made)
+        return remember(mapped, made)
 
     def _heeding_cache(self, made: DataFrame, through_jvm: Callable[[], DataFrame]) -> DataFrame:
         """A verb's result, whose tasks run the maps behind this frame until one of them is cached.

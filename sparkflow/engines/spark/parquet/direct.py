@@ -6,7 +6,6 @@ Columns go by their position in the frame.
 from __future__ import annotations
 
 import functools
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from pyspark.sql.types import StructField
 
 from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.engines.frame import Output
+from sparkflow.engines.records import recall
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.parquet import readers
 from sparkflow.engines.spark.parquet.readers import Reader
@@ -197,16 +197,6 @@ class MappedRows(Direct):
         return readers.Retyped(self.output(columns), fields, delivery.block)
 
 
-_known: dict[int, Direct] = {}  # by the id of the frame
-
-
-def remember(frame: DataFrame, rows: Direct) -> DataFrame:
-    """Keep how to make a frame's rows for as long as it lives."""
-    _known[id(frame)] = rows
-    weakref.finalize(frame, _known.pop, id(frame), None).atexit = False
-    return frame
-
-
 def rows_of(frame: DataFrame) -> Direct | None:
     """How to make the rows of this very frame, if that is known."""
-    return _known.get(id(frame))
+    return recall(frame, Direct)  # type: ignore[type-abstract]

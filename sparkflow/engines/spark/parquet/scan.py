@@ -23,6 +23,7 @@ from sparkflow.engines.spark.parquet.survey import Findings, Survey
 from sparkflow.engines.spark.settings import setting, size_setting
 from sparkflow.errors import BadTypeError, DamagedError
 from sparkflow.files.cache.packing import pack, unpack
+from sparkflow.tasks.functions.fingerprint import fingerprint
 
 _ONLY_JVM = (  # settings that change what is read
     "spark.sql.files.ignoreCorruptFiles",
@@ -94,6 +95,10 @@ class Scan:
     def unread(self) -> DataFrame:
         """No rows of one number, in a plan that names the files."""
         return self.source.where(sql.lit(False)).selectExpr("0L")
+
+    def digest(self) -> str:
+        """The same for the same files and filters, in any process."""
+        return fingerprint([sorted(self.uris), self.size, repr(self.alternatives)])
 
     def _split_sizes(self) -> tuple[int, int, int]:
         least = setting(self.spark, "spark.sql.files.minPartitionNum", "")
