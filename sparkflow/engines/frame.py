@@ -173,7 +173,7 @@ class Frame(ABC):
 
     @abstractmethod
     def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
-        """The input of a function that takes `columns`, with its partitions fixed if they can be."""
+        """The input of a function that takes `columns`, in fixed partitions if it can be."""
 
     @abstractmethod
     def map(

@@ -18,6 +18,7 @@ from sparkflow.commit.receipts import ReceiptLog
 from sparkflow.engines.classic.cache_blocks.driver import Blocks
 from sparkflow.engines.classic.cache_blocks.task import Work
 from sparkflow.engines.classic.cluster import ClassicCluster
+from sparkflow.engines.classic.fixed import FixedInput
 from sparkflow.engines.classic.pinned import PinnedInput
 from sparkflow.engines.classic.pinned_phase import PinnedPhase
 from sparkflow.engines.classic.sampling import first_rows
@@ -57,7 +58,7 @@ class ClassicFrame(SparkFrame):
 
     def _input(
         self, rows: direct.Direct | None, columns: list[int], hashed: int
-    ) -> Callable[[], PinnedInput | SplitInput]:
+    ) -> Callable[[], FixedInput]:
         """Fixes the partitions of some columns, when it is called."""
         if rows is None:
             return functools.partial(PinnedInput, self.cluster, self.outgoing(columns), hashed)
@@ -105,7 +106,4 @@ class ClassicFrame(SparkFrame):
                     rows, replace(task, phase=None, numbered=True), None, columns, outputs
                 )
             return super().map(task, columns, outputs, pinned)
-        source, report = pinned.source, self.cluster.report
-        if isinstance(source, SplitInput):
-            return self.chained(source.rows, task, report, columns, outputs, source.hashed)
-        return self.mapped(source.whole(pinned.carried), task, report, columns, outputs)
+        return pinned.source.mapped(self, task, columns, outputs, pinned.carried)

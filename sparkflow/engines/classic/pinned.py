@@ -9,14 +9,18 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 
 from sparkflow.arrays.columns.batches import wire_name
+from sparkflow.commit.map_task import MapTask
 from sparkflow.engines.classic.cluster import ClassicCluster
+from sparkflow.engines.classic.fixed import FixedInput
+from sparkflow.engines.frame import Output
 from sparkflow.engines.private import jvm, plans
+from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet.direct import Feed
 from sparkflow.engines.spark.row_hash import row_hash
 from sparkflow.errors import BadValueError
 
 
-class PinnedInput:
+class PinnedInput(FixedInput):
     """The frame has wire names. Its first `hashed` columns go into the hash."""
 
     def __init__(self, cluster: ClassicCluster, frame: DataFrame, hashed: int) -> None:
@@ -28,10 +32,10 @@ class PinnedInput:
                 "before observe(), and observe the last mapped frame instead"
             )
         with cluster.job("fix the input's partitions"):
-            self.rdd = jvm.PinnedRdd(frame)
+            self._rdd = jvm.PinnedRdd(frame)
         self._source, self._fields, self._hashed = frame, frame.schema.fields, hashed
-        self.count = self.rdd.count
-        self.barrier = self.rdd.is_barrier()  # if so, Spark runs all partitions or none
+        self.count = self._rdd.count
+        self.barrier = self._rdd.is_barrier()
 
     @functools.cached_property
     def _tags(self) -> list[Column]:
@@ -43,23 +47,27 @@ class PinnedInput:
         every = columns is None or columns == list(range(len(self._fields)))
         return frame.select(*(["*"] if every else map(wire_name, columns or ())), *self._tags)
 
-    def whole(self, columns: list[int]) -> DataFrame:
-        """Some columns of every partition, for the user's own actions."""
+    def mapped(
+        self,
+        frame: SparkFrame,
+        task: MapTask,
+        columns: list[int],
+        outputs: list[Output],
+        carried: list[int],
+    ) -> DataFrame:
         # Spark refuses to overwrite what the analysed plan reads, and an RDD shows it nothing.
         # This branch keeps the source in that plan, and the optimizer then removes it.
         unread = self._source.where(sql.lit(False))
-        return self._tagged(self.rdd.frame().union(unread), columns)
+        rows = self._tagged(self._rdd.frame().union(unread), carried)
+        return frame.mapped(rows, task, self.cluster.report, columns, outputs)
 
-    def only(self, partitions: Sequence[int], columns: list[int] | None = None) -> Feed:
-        """Some partitions, in ascending order."""
-        return Feed(self._tagged(self.rdd.only(partitions), columns))
+    def only(self, partitions: Sequence[int], places: list[int] | None = None) -> Feed:
+        return Feed(self._tagged(self._rdd.only(partitions), places))
 
     def reads_once(self, stage: int) -> bool:
-        """See `Pinned.reads_once`."""
-        return self.rdd.is_read_once(stage)
+        return self._rdd.is_read_once(stage)
 
     def doubt(self, stage: int, *, own: bool) -> str | None:
-        """See `Pinned.doubt`."""
         attempts = jvm.stage_attempts(self.cluster.sc, stage)
         if attempts is None:
             return None if own else "Spark no longer has its record"

@@ -13,8 +13,7 @@ from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.receipts import Receipt
 from sparkflow.engines.classic.cache_blocks.driver import Blocks
 from sparkflow.engines.classic.cache_blocks.task import Work
-from sparkflow.engines.classic.pinned import PinnedInput
-from sparkflow.engines.classic.splits import SplitInput
+from sparkflow.engines.classic.fixed import FixedInput
 from sparkflow.engines.private import jvm
 from sparkflow.state.copies.access import ShippedData
 
@@ -25,11 +24,7 @@ class PinnedPhase(Pinned):
     """A phase's view of a pinned input: the columns that it takes, and those that it carries."""
 
     def __init__(
-        self,
-        source: PinnedInput | SplitInput,
-        taken: list[int],
-        carried: list[int],
-        blocks: Blocks | None,
+        self, source: FixedInput, taken: list[int], carried: list[int], blocks: Blocks | None
     ) -> None:
         self.source, self._taken, self.carried, self._blocks = source, taken, carried, blocks
         self._checked: set[int] = set()  # stages whose rows `blocks` has vouched for

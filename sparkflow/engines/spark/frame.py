@@ -14,14 +14,14 @@ from pyspark.sql import functions as sql
 from pyspark.sql.types import LongType, StructField
 
 from sparkflow.arrays.columns.batches import wire_name
-from sparkflow.arrays.columns.types import SHAPE, to_arrow, to_arrow_field, to_spark_field
+from sparkflow.arrays.columns.types import SHAPE, to_arrow_field, to_spark_field
 from sparkflow.arrays.keys.casting import whole
 from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.engines.frame import Frame, Output
 from sparkflow.engines.private import late
 from sparkflow.engines.records import remember
-from sparkflow.engines.spark import settings, wire, worker
+from sparkflow.engines.spark import settings, udfs, wire, worker
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet import direct, readers
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
@@ -227,19 +227,15 @@ class SparkFrame(Frame):
         """
         kept = [self.fields[n].dataType for n in Output.carried(columns, outputs)[len(columns) :]]
         width = sum(1 if isinstance(kind, wire.FIXED) else _WIDE for kind in kept)
-        possible = hasattr(sql, "arrow_udf") and task.step.outputs and not task.bound.writes
+        possible = udfs.ARROW and task.step.outputs and not task.bound.writes
         return bool(possible and task.step.same_rows and width >= _WIDE)
 
     def _bypassed(self, task: MapTask, columns: list[int], outputs: list[Output]) -> DataFrame:
         """Apply a task to the columns that it takes, beside the others."""
         fields = list(map(to_spark_field, task.step.outputs))
-        task = replace(task, order=tuple(~place for place in range(len(fields))))
-        body = functools.partial(task.map, report=None)
         schema = wire.schema([StructField("", field.dataType) for field in fields])
-        info = self.cluster.driver_info()
-        function = worker.column_entry(info, body, to_arrow(schema), task.step.verb)
         # Nondeterministic, or a filter on the output would call the function a second time.
-        udf = vars(sql)["arrow_udf"](function, schema).asNondeterministic()
+        udf = udfs.of_structs(self.cluster, task, schema).asNondeterministic()
         taken = [wire.outgoing(wire_name(n), self.fields[n].dataType) for n in columns]
         given = sql.struct([c.alias(wire_name(n)) for n, c in enumerate(taken or [sql.lit(False)])])
         names = [out.field.name if out.field else self.names[out.position or 0] for out in outputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,27 +11,28 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as sql
-from pyspark.sql.types import DataType
+from pyspark.sql.types import DataType, StructType
 
 from sparkflow.arrays.columns.batches import batch_of
+from sparkflow.arrays.columns.types import to_arrow
 from sparkflow.commit.map_task import MapTask
 from sparkflow.engines.spark import pandas_columns, wire, worker
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.errors import BadTypeError
 from sparkflow.tasks.functions.inputs import Input
-from sparkflow.tasks.functions.site import Batches, TaskSite
+from sparkflow.tasks.functions.site import Batches, Body, TaskSite
 
 if TYPE_CHECKING:
     from pyspark.sql._typing import UserDefinedFunctionLike
 
 _SALT_ROWS = 16
-_ARROW = hasattr(sql, "arrow_udf")
-EVAL_TYPE = vars(sql)["ArrowUDFType" if _ARROW else "PandasUDFType"].SCALAR_ITER
+ARROW = hasattr(sql, "arrow_udf")
+EVAL_TYPE = vars(sql)["ArrowUDFType" if ARROW else "PandasUDFType"].SCALAR_ITER
 
 
 def check_result(kind: DataType, what: str) -> None:
     """Raise unless a UDF can return this type exactly."""
-    if wire.is_cast(kind) or not (_ARROW or pandas_columns.can_return(kind)):
+    if wire.is_cast(kind) or not (ARROW or pandas_columns.can_return(kind)):
         when = "" if wire.is_cast(kind) else " before Spark 4.1, where pandas would change it"
         raise BadTypeError(
             f"the UDF of {what} cannot return {kind.simpleString()}{when}; use sf.map_rows or "
@@ -41,15 +43,35 @@ def check_result(kind: DataType, what: str) -> None:
 def sent(columns: Sequence[Column | str]) -> list[Column]:
     """The arguments of the UDF that `make` gives for this many columns."""
     given = [sql.col(column) if isinstance(column, str) else column for column in columns]
-    return given + ([] if _ARROW else list(map(pandas_columns.nulls, given))) or [sql.lit(False)]
+    return given + ([] if ARROW else list(map(pandas_columns.nulls, given))) or [sql.lit(False)]
 
 
 def make(
     cluster: SparkCluster, task: MapTask, columns: int | None, kind: DataType, name: str
 ) -> UserDefinedFunctionLike:
     """The UDF for what `sent` makes of some columns. With None, it takes SQL's as they come."""
-    batched = worker.entry(cluster.driver_info(), _Body(task, columns), name)
-    arrow, what = _ARROW, task.step.what
+    return _scalar(cluster, _Body(task, columns), columns, kind, name, task.step.what)
+
+
+def of_structs(cluster: SparkCluster, task: MapTask, kind: StructType) -> UserDefinedFunctionLike:
+    """An Arrow UDF from a struct of a task's columns to a struct of all its outputs."""
+    task = replace(task, order=tuple(~place for place in range(len(kind))))
+    body = functools.partial(_in_structs, task, to_arrow(kind))
+    return _scalar(cluster, body, 1, kind, task.step.verb, task.step.what)
+
+
+def _in_structs(
+    task: MapTask, kind: pa.DataType, batches: Batches, site: TaskSite
+) -> Iterator[pa.RecordBatch]:
+    for batch in task.map((batch_of(each.column(0).flatten()) for each in batches), site, None):
+        yield batch_of([pa.StructArray.from_arrays(batch.columns, fields=list(kind))])
+
+
+def _scalar(
+    cluster: SparkCluster, body: Body, columns: int | None, kind: DataType, name: str, what: str
+) -> UserDefinedFunctionLike:
+    """The UDF of a body that gets the arguments as batches, and yields one column."""
+    batched, arrow = worker.entry(cluster.driver_info(), body, name), ARROW
 
     def function(batches):  # type: ignore[no-untyped-def]
         given = (batch if isinstance(batch, tuple) else (batch,) for batch in batches)

@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 from pyspark import TaskContext
 
-from sparkflow.arrays.columns.batches import batch_of
 from sparkflow.arrays.columns.results import bounded
 from sparkflow.engines.private import tuning
 from sparkflow.engines.spark import chunks
@@ -71,19 +70,6 @@ def entry(driver_info: DriverInfo, body: Body, name: str) -> Any:
     def function(batches):  # type: ignore[no-untyped-def]  # Spark reads annotations as a UDF type
         return parts[1].run(parts[2], batches)
 
-    function.__name__ = name
-    return function
-
-
-def column_entry(driver_info: DriverInfo, body: Body, kind: pa.DataType, name: str) -> Any:
-    """The same as an Arrow UDF, which takes a struct column and returns one of type `kind`."""
-    batched = entry(driver_info, body, name)
-
-    def function(structs):  # type: ignore[no-untyped-def]
-        for batch in batched(batch_of(struct.flatten()) for struct in structs):
-            yield pa.StructArray.from_arrays(batch.columns, fields=list(kind))
-
-    function.__annotations__ = {"structs": Iterator[pa.Array], "return": Iterator[pa.Array]}
     function.__name__ = name
     return function
 

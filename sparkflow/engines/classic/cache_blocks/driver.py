@@ -13,8 +13,7 @@ from sparkflow.commit.errands import Answers, Errand
 from sparkflow.commit.receipts import EMPTY, Content
 from sparkflow.engines.classic.cache_blocks.task import Done, Load, Read, Work
 from sparkflow.engines.classic.cluster import ClassicCluster
-from sparkflow.engines.classic.pinned import PinnedInput
-from sparkflow.engines.classic.splits import SplitInput
+from sparkflow.engines.classic.fixed import FixedInput
 from sparkflow.engines.spark.parquet.direct import Feed
 from sparkflow.errors import IncompleteError
 from sparkflow.files.cache.packing import unpack
@@ -27,9 +26,7 @@ _INPUT = "the input of cache_blocks"
 class Blocks:
     """The cached partitions of one frame. Their files expire when the frame is gone."""
 
-    def __init__(
-        self, cluster: ClassicCluster, fix: Callable[[], PinnedInput | SplitInput]
-    ) -> None:
+    def __init__(self, cluster: ClassicCluster, fix: Callable[[], FixedInput]) -> None:
         self._cluster, self._fix = cluster, fix
         self._lease = cluster.leases.take()
         self._lock = threading.Lock()
@@ -38,7 +35,7 @@ class Blocks:
         weakref.finalize(self, cluster.leases.end, self._lease).atexit = False
 
     @functools.cached_property
-    def input(self) -> PinnedInput | SplitInput:
+    def input(self) -> FixedInput:
         """The frame's partitions, fixed when it is first used."""
         return self._fix()
 
