@@ -21,7 +21,7 @@ from sparkflow.engines.connect import trailers
 from sparkflow.engines.connect.trailers import Input
 from sparkflow.engines.frame import Output
 from sparkflow.engines.spark import wire
-from sparkflow.engines.spark.frame import SparkFrame, applied, restored
+from sparkflow.engines.spark.frame import SparkFrame, restored
 from sparkflow.engines.spark.parquet import readers
 from sparkflow.engines.spark.parquet.direct import Direct, MappedRows
 from sparkflow.engines.spark.row_hash import row_hash
@@ -106,7 +106,7 @@ class Link:
         fillers = [kept[at] if at in kept else _blank(each) for at, each in enumerate(fields)]
         body = functools.partial(trailers.trailed, self.kind, 1 + len(later), body, fillers)
         fields = [*fields, StructField("", StringType())]
-        return applied(self.frame.cluster, source, body, fields, task.step.verb)
+        return self.frame.cluster.applied(source, body, fields, task.step.verb)
 
     def observed(self) -> DataFrame:
         """The result as the user gets it."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from pyspark import StorageLevel
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructType
+from pyspark.sql.types import StructField, StructType
 
 from sparkflow.commit import pieces
 from sparkflow.commit.cluster import Cluster, T
@@ -148,6 +148,16 @@ class SparkCluster(Cluster):
     def apply(self, frame: DataFrame, body: Body, schema: StructType | str, name: str) -> DataFrame:
         """`mapInArrow`, for a frame whose columns have wire names and types."""
         return frame.mapInArrow(worker.entry(self.driver_info(), body, name), schema)
+
+    def applied(
+        self, frame: DataFrame, body: Body, fields: list[StructField], name: str
+    ) -> DataFrame:
+        """The frame of the batches that `body` yields, in the wire names and types of `fields`."""
+        schema = wire.schema(fields)
+        nullable = [field.nullable for field in schema]
+        if not all(nullable):
+            body = functools.partial(wire.declared, body, nullable)
+        return self.apply(frame, body, schema, name)
 
     def driver_info(self) -> worker.DriverInfo:
         """What a task that is made now has to know of the driver."""

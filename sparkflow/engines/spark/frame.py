@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from dataclasses import replace
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
-from pyspark.sql.types import LongType, StructField
+from pyspark.sql.types import StructField
 
 from sparkflow.arrays.columns.batches import wire_name
 from sparkflow.arrays.columns.types import SHAPE, to_arrow_field, to_spark_field
@@ -21,7 +20,7 @@ from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.engines.frame import Frame, Output
 from sparkflow.engines.private import late
 from sparkflow.engines.records import remember
-from sparkflow.engines.spark import settings, udfs, wire, worker
+from sparkflow.engines.spark import reducing, settings, udfs, wire
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet import direct, readers
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
@@ -35,7 +34,6 @@ from sparkflow.tasks.reductions.aggregation import Aggregation
 from sparkflow.tasks.reductions.reduction import ReductionTask
 
 _WIDE = 4  # numbers, or one string or array
-_FEW_STATES = 16  # partitions whose states the driver merges without help
 
 
 class SparkFrame(Frame):
@@ -156,42 +154,23 @@ class SparkFrame(Frame):
     def reduce(self, task: ReductionTask, columns: list[int], title: str) -> Sequence[Buffer]:
         feed = self._feed(columns, task.bound, title)
         with self.cluster.job(title):
-            frame, body = feed.into(task.partition)
             rows = self.direct(columns, task.bound, title)
-            count = rows.tasks if rows else self.partitions(frame)
-            if count is None or count > _FEW_STATES:
-                # Neighbours merge with one another, so that the order of the rows is kept.
-                width = max(math.isqrt(count or 0), _FEW_STATES)
-                states, group = self.cluster.chunks(frame, body), sql.expr(f"c0 div {width}")
-                count = -(-(count or 0) // width)
-                shuffled = states.repartition(count, group) if count else states.repartition(group)
-                frame = shuffled.sortWithinPartitions("c0")
-                body = functools.partial(worker.combine_states, task, width)
-            return self.cluster.results(frame, body, count, title)
+            count = rows.tasks if rows else self.partitions(feed.frame)
+            return reducing.states(self.cluster, task, feed, count, title)
 
     def aggregate(self, task: Aggregation, columns: list[int]) -> DataFrame:
         keys = [self.fields[position] for position in columns[: task.keys]]
         _refuse_collations(keys, "aggregate")
+        fields = [*keys, *map(to_spark_field, task.outputs)]
+
+        def aggregated(feed: Feed) -> DataFrame:
+            return restored(reducing.aggregated(self.cluster, task, feed, fields), fields)
+
         feed = self._feed(columns, task.bound, "aggregate", lasting=True)
-        made = self._aggregated(task, keys, feed)
+        made = aggregated(feed)
         if feed.reader is None:
             return made
-        return self._heeding_cache(
-            made, lambda: self._aggregated(task, keys, Feed(self.outgoing(columns)))
-        )
-
-    def _aggregated(self, task: Aggregation, keys: list[StructField], feed: Feed) -> DataFrame:
-        states = [
-            to_spark_field(pa.field("", kind)) for held in task.carried for kind in held.state
-        ]
-        partial = [*keys, *states, StructField("", LongType())]
-        combined = applied(self.cluster, *feed.into(task.before), partial, "aggregate")
-        names = [wire_name(n) for n in range(len(partial))]
-        # Spark's sort spills, so no group and no number of groups has to fit in memory.
-        shuffled = combined.repartition(*names[: task.keys])
-        ordered = shuffled.sortWithinPartitions(*names[: task.keys], names[-1])
-        fields = [*keys, *map(to_spark_field, task.outputs)]
-        return restored(applied(self.cluster, ordered, task.after, fields, "aggregate"), fields)
+        return self._heeding_cache(made, lambda: aggregated(Feed(self.outgoing(columns))))
 
     def with_shapes(self, shapes: dict[int, tuple[int, ...]]) -> DataFrame:
         chosen = [
@@ -257,7 +236,7 @@ class SparkFrame(Frame):
         order = Output.order(outputs, Output.carried(columns, outputs), task.step.outputs)
         body = functools.partial(replace(task, order=order).map, report=report)
         fields = self.fields_of(outputs)
-        return restored(applied(self.cluster, source, body, fields, task.step.verb), fields)
+        return restored(self.cluster.applied(source, body, fields, task.step.verb), fields)
 
     def chained(
         self,
@@ -272,9 +251,7 @@ class SparkFrame(Frame):
         fields = self.fields_of(outputs)
         made = direct.MappedRows(rows, task, columns, outputs, fields, report, hashed)
         body = functools.partial(readers.rows_of, made.output(list(range(len(outputs)))))
-        frame = applied(
-            self.cluster, rows.lasting_numbers(rows.count), body, fields, task.step.verb
-        )
+        frame = self.cluster.applied(rows.lasting_numbers(rows.count), body, fields, task.step.verb)
         return self.remembered(restored(frame, fields), made, task, columns, outputs)
 
     def remembered(
@@ -325,17 +302,6 @@ def _refuse_collations(keys: list[StructField], verb: str) -> None:
             )
 
 
-def applied(
-    cluster: SparkCluster, frame: DataFrame, body: Body, fields: list[StructField], name: str
-) -> DataFrame:
-    """The frame of the batches that `body` yields, in the wire names and types of `fields`."""
-    schema = wire.schema(fields)
-    nullable = [field.nullable for field in schema]
-    if not all(nullable):
-        body = functools.partial(wire.declared, body, nullable)
-    return cluster.apply(frame, body, schema, name)
-
-
 def restored(frame: DataFrame, fields: list[StructField]) -> DataFrame:
     """A frame that came from Python, with the names, types and metadata of `fields`."""
     chosen = [
@@ -352,7 +318,7 @@ def from_arrow(cluster: SparkCluster, spark: SparkSession, table: pa.Table) -> D
     parts = max(min(len(batches), table.nbytes // 2**23), 1)
     source = spark.range(parts, numPartitions=parts)
     body = functools.partial(_unpack, cluster.shipper.ship(batches), parts)
-    return restored(applied(cluster, source, body, fields, "from_arrow"), fields)
+    return restored(cluster.applied(source, body, fields, "from_arrow"), fields)
 
 
 def _unpack(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,6 @@ from pyspark import TaskContext
 
 from sparkflow.arrays.columns.results import bounded
 from sparkflow.engines.private import tuning
-from sparkflow.engines.spark import chunks
 from sparkflow.engines.spark.package import EnvironmentCheck
 from sparkflow.files.cache import tally
 from sparkflow.files.cache.folder import CacheSettings, Folder
@@ -21,7 +19,6 @@ from sparkflow.state import context
 from sparkflow.tasks.functions import loaded
 from sparkflow.tasks.functions.faults import for_spark
 from sparkflow.tasks.functions.site import Batches, Body, ExecutorWork, Records, TaskSite
-from sparkflow.tasks.reductions.reduction import ReductionTask
 
 
 @dataclass(frozen=True)
@@ -72,13 +69,6 @@ def entry(driver_info: DriverInfo, body: Body, name: str) -> Any:
 
     function.__name__ = name
     return function
-
-
-def combine_states(task: ReductionTask, width: int, batches: Batches, site: TaskSite) -> Records:
-    """Merge the states of each run of `width` partitions. They come sorted by partition."""
-    rows = chunks.joined(chunks.rows_of(batches))
-    for _, group in itertools.groupby(rows, lambda row: row[0] // width):
-        yield from task.combine((payload for _, payload in group), site)
 
 
 @dataclass(frozen=True)
