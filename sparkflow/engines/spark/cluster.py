@@ -1,4 +1,15 @@
-"""Running sparkflow's own jobs, through the public DataFrame API alone."""
+"""Running sparkflow's own jobs, through the public DataFrame API alone.
+
+A result that is known to be small is simply collected. Any other has to stay within
+`spark.driver.maxResultSize` and the driver's heap, which `_through_cache` does on every engine.
+Classic Spark has a shortcut for each of two common cases, and falls back to that method:
+
+- Merged shards are streamed, a partition at a time. That writes nothing to disk, and Spark makes a
+  lost shard again. It would run any other job's tasks one after another, and it cannot cut a
+  partition that is too large.
+- The states of a reduction, whose size is not known beforehand, come straight back unless they
+  turn out large (`engines/classic/results.py`). Spark's cache would slow all the small ones.
+"""
 
 from __future__ import annotations
 
@@ -117,7 +128,11 @@ class SparkCluster(Cluster):
         frame.persist(StorageLevel.DISK_ONLY)
 
     def _through_cache(self, chunked: DataFrame) -> Iterator[bytearray]:
-        """The payloads in a frame of chunks, whatever their size. The frame runs once."""
+        """The payloads in a frame of chunks, whatever their size.
+
+        The frame runs once, into Spark's cache on the executors' disks, and several queries then
+        read it from there.
+        """
         try:
             self.persist(chunked)
         except PySparkException:  # some Spark Connect services have no cache

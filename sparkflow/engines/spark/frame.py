@@ -20,7 +20,7 @@ from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.engines.frame import Frame, Output
 from sparkflow.engines.private import late
 from sparkflow.engines.records import remember
-from sparkflow.engines.spark import reducing, settings, udfs, wire
+from sparkflow.engines.spark import bypass, reducing, settings, wire
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet import direct, readers
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
@@ -32,8 +32,6 @@ from sparkflow.tasks.functions.site import Batches, Body, TaskSite
 from sparkflow.tasks.grouping import Grouping
 from sparkflow.tasks.reductions.aggregation import Aggregation
 from sparkflow.tasks.reductions.reduction import ReductionTask
-
-_WIDE = 4  # numbers, or one string or array
 
 
 class SparkFrame(Frame):
@@ -194,35 +192,9 @@ class SparkFrame(Frame):
         carried, task = Output.carried(columns, outputs), replace(task, phase=None)
         if (rows := self.direct(carried, task.bound, task.step.what)) is not None:
             return self.chained(rows, task, None, columns, outputs)
-        if self._worth_bypassing(task, columns, outputs):
-            return self._bypassed(task, columns, outputs)
+        if bypass.pays(task, [self.fields[n] for n in carried[len(columns) :]]):
+            return bypass.mapped(self.cluster, self.source, task, columns, outputs)
         return self.mapped(self.outgoing(carried), task, None, columns, outputs)
-
-    def _worth_bypassing(self, task: MapTask, columns: list[int], outputs: list[Output]) -> bool:
-        """Whether to keep the columns that a function does not take on the JVM.
-
-        That needs an Arrow UDF (PySpark 4.1), which Spark may skip or cut short, so it is only
-        for functions that write nothing. It queues each row, which pays only for wide ones.
-        """
-        kept = [self.fields[n].dataType for n in Output.carried(columns, outputs)[len(columns) :]]
-        width = sum(1 if isinstance(kind, wire.FIXED) else _WIDE for kind in kept)
-        possible = udfs.ARROW and task.step.outputs and not task.bound.writes
-        return bool(possible and task.step.same_rows and width >= _WIDE)
-
-    def _bypassed(self, task: MapTask, columns: list[int], outputs: list[Output]) -> DataFrame:
-        """Apply a task to the columns that it takes, beside the others."""
-        fields = list(map(to_spark_field, task.step.outputs))
-        schema = wire.schema([StructField("", field.dataType) for field in fields])
-        # Nondeterministic, or a filter on the output would call the function a second time.
-        udf = udfs.of_structs(self.cluster, task, schema).asNondeterministic()
-        taken = [wire.outgoing(wire_name(n), self.fields[n].dataType) for n in columns]
-        given = sql.struct([c.alias(wire_name(n)) for n, c in enumerate(taken or [sql.lit(False)])])
-        names = [out.field.name if out.field else self.names[out.position or 0] for out in outputs]
-        struct = wire_name(len(self.fields))
-        new = {f.name: wire.incoming(f"{struct}.{wire_name(n)}", f) for n, f in enumerate(fields)}
-        chosen = [new[out.field.name] if out.position is None else out.position for out in outputs]
-        frame = wire.renamed(self.source).withColumn(struct, udf(given))
-        return wire.chosen(frame, chosen).toDF(*names)
 
     def mapped(
         self,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +10,9 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as sql
-from pyspark.sql.types import DataType, StructType
+from pyspark.sql.types import DataType
 
 from sparkflow.arrays.columns.batches import batch_of
-from sparkflow.arrays.columns.types import to_arrow
 from sparkflow.commit.map_task import MapTask
 from sparkflow.engines.spark import pandas_columns, wire, worker
 from sparkflow.engines.spark.cluster import SparkCluster
@@ -50,27 +48,16 @@ def make(
     cluster: SparkCluster, task: MapTask, columns: int | None, kind: DataType, name: str
 ) -> UserDefinedFunctionLike:
     """The UDF for what `sent` makes of some columns. With None, it takes SQL's as they come."""
-    return _scalar(cluster, _Body(task, columns), columns, kind, name, task.step.what)
+    return scalar(cluster, _Body(task, columns), columns, kind, name, task.step.what)
 
 
-def of_structs(cluster: SparkCluster, task: MapTask, kind: StructType) -> UserDefinedFunctionLike:
-    """An Arrow UDF from a struct of a task's columns to a struct of all its outputs."""
-    task = replace(task, order=tuple(~place for place in range(len(kind))))
-    body = functools.partial(_in_structs, task, to_arrow(kind))
-    return _scalar(cluster, body, 1, kind, task.step.verb, task.step.what)
-
-
-def _in_structs(
-    task: MapTask, kind: pa.DataType, batches: Batches, site: TaskSite
-) -> Iterator[pa.RecordBatch]:
-    for batch in task.map((batch_of(each.column(0).flatten()) for each in batches), site, None):
-        yield batch_of([pa.StructArray.from_arrays(batch.columns, fields=list(kind))])
-
-
-def _scalar(
+def scalar(
     cluster: SparkCluster, body: Body, columns: int | None, kind: DataType, name: str, what: str
 ) -> UserDefinedFunctionLike:
-    """The UDF of a body that gets the arguments as batches, and yields one column."""
+    """The UDF of a body that gets the arguments as batches, and yields one column.
+
+    `columns` is as in `make`. Spark shows it in plans under `name`, and errors call it `what`.
+    """
     batched, arrow = worker.entry(cluster.driver_info(), body, name), ARROW
 
     def function(batches):  # type: ignore[no-untyped-def]
