@@ -62,16 +62,16 @@ class Pinned(PhaseInput):
         return False
 
     def open_log(self, what: str, resources: list[DriverCopy]) -> StageLog:
-        self._log = StageLog(what, resources, self.count)
-        return self._log
+        self._receipts = StageLog(what, resources, self.count)
+        return self._receipts
 
     def collect(self, jobs: Jobs, choice: Choice) -> tuple[Changes, list[Receipt]]:
-        runner = _Runner(self, self._log, jobs)
-        cover = Cover(self.count, self._log, jobs, runner, choice)
+        runner = _Runner(self, self._receipts, jobs)
+        cover = Cover(self.count, self._receipts, jobs, runner, choice)
         return cover.collect(), list(cover.counted.values())
 
     def content(self, jobs: Jobs) -> Content:
-        every, runner = range(self.count), _Runner(self, self._log, jobs)
+        every, runner = range(self.count), _Runner(self, self._receipts, jobs)
         return content_of(runner.run(every, every, direct=False).notes if every else [])
 
 
@@ -79,14 +79,14 @@ class _Runner:
     """The `Runner` of a `Cover`."""
 
     def __init__(self, pinned: Pinned, log: StageLog, jobs: Jobs) -> None:
-        self._pinned, self._log, self._jobs = pinned, log, jobs
+        self._pinned, self._receipts, self._jobs = pinned, log, jobs
         self._own: set[int] = set()
         self._doubts: dict[int, str | None] = {}
 
     def run(self, partitions: Sequence[int], hashed: Iterable[int], *, direct: bool) -> Fetched:
         jobs, shards = self._jobs, 0
         if direct:
-            latest = {call.partition: abs(call.size) for call in self._log.receipts()}
+            latest = {call.partition: abs(call.size) for call in self._receipts.receipts()}
             sizes = [latest[partition] for partition in partitions if partition in latest]
             shards = jobs.cluster.shards(jobs.merged_size(sizes), len(partitions))
         heavy = jobs.dense_bytes > max(jobs.task.inline_bytes, _HEAVY_BYTES)
@@ -120,11 +120,11 @@ class Unpinned(PhaseInput):
         """Run every partition, with the changes as task output in about so many shards."""
 
     def open_log(self, what: str, resources: list[DriverCopy]) -> ActionLog:
-        self._log = ActionLog(what, resources)
-        return self._log
+        self._receipts = ActionLog(what, resources)
+        return self._receipts
 
     def collect(self, jobs: Jobs, choice: Choice) -> tuple[Changes, list[Receipt]]:
-        cover = WholeCover(self._log, jobs, _WholeRunner(self, jobs), choice)
+        cover = WholeCover(self._receipts, jobs, _WholeRunner(self, jobs), choice)
         return cover.collect(), cover.counted
 
 
