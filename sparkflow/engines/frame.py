@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,8 +13,9 @@ from pyspark.sql import Column, DataFrame
 from sparkflow.arrays.columns import frames
 from sparkflow.arrays.columns.types import describe
 from sparkflow.commit.cluster import Cluster
+from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask
-from sparkflow.commit.phase import Phase, Pinned
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import ReceiptLog
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.cache.packing import Buffer
@@ -147,6 +148,10 @@ class Frame(ABC):
         """A column's type, as Spark names it."""
         return describe(self.field(position).type)
 
+    def unhashed_rows(self, columns: list[int]) -> Callable[[], str] | None:
+        """Where rows cannot change, so that receipts do not hash them, what gives their digest."""
+        return None
+
     @abstractmethod
     def track(self, mapped: Source, phase: Phase) -> None:
         """Let frames that are derived from `mapped` lead to its last phase."""
@@ -167,11 +172,11 @@ class Frame(ABC):
         return None
 
     @abstractmethod
-    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Pinned:
-        """Fix the partitions, for a function that takes `columns`."""
+    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
+        """The input of a function that takes `columns`, in fixed partitions if it can be."""
 
     @abstractmethod
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> Source:
         """The mapped frame, of the user's kind."""

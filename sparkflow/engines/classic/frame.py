@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,24 +11,25 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
+from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask
-from sparkflow.commit.phase import Phase, Pinned
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import ReceiptLog
 from sparkflow.engines.classic.cache_blocks.driver import Blocks
 from sparkflow.engines.classic.cache_blocks.task import Work
 from sparkflow.engines.classic.cluster import ClassicCluster
+from sparkflow.engines.classic.fixed import FixedInput
 from sparkflow.engines.classic.pinned import PinnedInput
 from sparkflow.engines.classic.pinned_phase import PinnedPhase
 from sparkflow.engines.classic.sampling import first_rows
 from sparkflow.engines.classic.splits import SplitInput
 from sparkflow.engines.frame import Found, Output
-from sparkflow.engines.private import jvm, plans
+from sparkflow.engines.private import jvm
+from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet import direct
 from sparkflow.files.cache.packing import Buffer
 from sparkflow.tasks.reductions.reduction import ReductionTask
-
-_blocks: dict[int, Blocks] = {}  # by the id of the frame that `cache_blocks` returned
 
 
 class ClassicFrame(SparkFrame):
@@ -53,21 +53,19 @@ class ClassicFrame(SparkFrame):
         writes = self._direct is not None and any(self.maps())
         rows = None if writes else self.direct(every, None, "cache_blocks")
         if rows is not None:
-            direct.remember(same, rows)
-        _blocks[id(same)] = Blocks(self.cluster, self._input(rows, every, len(every)))
-        weakref.finalize(same, _blocks.pop, id(same), None).atexit = False
-        return same
+            remember(same, rows)
+        return remember(same, Blocks(self.cluster, self._input(rows, every, len(every))))
 
     def _input(
         self, rows: direct.Direct | None, columns: list[int], hashed: int
-    ) -> Callable[[], PinnedInput | SplitInput]:
+    ) -> Callable[[], FixedInput]:
         """Fixes the partitions of some columns, when it is called."""
         if rows is None:
             return functools.partial(PinnedInput, self.cluster, self.outgoing(columns), hashed)
         return functools.partial(SplitInput, self.cluster, rows, columns, hashed)
 
     def reduce(self, task: ReductionTask, columns: list[int], title: str) -> Sequence[Buffer]:
-        blocks = _blocks.get(id(self.source))
+        blocks = recall(self.source, Blocks)
         if blocks is None:
             return super().reduce(task, columns, title)
         work = Work(task.partition, tuple(columns), None if task.ordered else task.combine)
@@ -84,12 +82,12 @@ class ClassicFrame(SparkFrame):
 
     def cut_off(self, logs: Mapping[int, ReceiptLog]) -> tuple[ReceiptLog, str] | None:
         how = "this frame has a later checkpoint() or RDD, which may hide that map"
-        newest = max(plans.fresh_starts(self.source), default=-1)
-        return next(((log, how) for log in logs.values() if log.born < newest), None)
+        log = self.cluster.lineage.maybe_hidden(self.source, logs.values())
+        return None if log is None else (log, how)
 
-    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Pinned:
+    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
         carried = Output.carried(columns, outputs)
-        if (blocks := _blocks.get(id(self.source))) is not None:
+        if (blocks := recall(self.source, Blocks)) is not None:
             return PinnedPhase(blocks.input, columns, carried, blocks)
         source = self._input(
             self.direct(carried, task.bound, task.step.what), carried, len(columns)
@@ -97,7 +95,7 @@ class ClassicFrame(SparkFrame):
         return PinnedPhase(source, list(range(len(columns))), list(range(len(carried))), None)
 
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> DataFrame:
         if not isinstance(pinned, PinnedPhase):
             carried = Output.carried(columns, outputs)
@@ -108,7 +106,4 @@ class ClassicFrame(SparkFrame):
                     rows, replace(task, phase=None, numbered=True), None, columns, outputs
                 )
             return super().map(task, columns, outputs, pinned)
-        source, report = pinned.source, self.cluster.report
-        if isinstance(source, SplitInput):
-            return self.chained(source.rows, task, report, columns, outputs, source.hashed)
-        return self.mapped(source.whole(pinned.carried), task, report, columns, outputs)
+        return pinned.source.mapped(self, task, columns, outputs, pinned.carried)

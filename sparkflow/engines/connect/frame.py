@@ -11,8 +11,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from sparkflow.commit.actions import ActionLog, Run, last_attempts, strangers
+from sparkflow.commit.inputs import PhaseInput, Unpinned
+from sparkflow.commit.jobs import Jobs
 from sparkflow.commit.map_task import Job, MapTask
-from sparkflow.commit.phase import Phase, Pinned, Unpinned
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.receipts import Content, Receipt
 from sparkflow.engines.connect import trailers
@@ -21,6 +23,7 @@ from sparkflow.engines.connect.links import Link
 from sparkflow.engines.connect.watcher import Observed, Watcher
 from sparkflow.engines.frame import Found, Output
 from sparkflow.engines.private import plans, requests
+from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
@@ -29,8 +32,6 @@ from sparkflow.tasks.functions.binding import Bound
 
 _LEAST_SHARDS = 2, 8  # for state of a fixed size, and for state that grows
 _MOST_TABLE_SHARDS = 16  # each is a task, and a large table may have few changes
-
-_links: dict[int, Link] = {}  # by the id of the frame that a map returned
 
 
 class ConnectFrame(SparkFrame):
@@ -45,8 +46,9 @@ class ConnectFrame(SparkFrame):
         return list(frame.toArrow().to_batches())
 
     def track(self, mapped: DataFrame, phase: Phase) -> None:  # type: ignore[override]
-        plan, link = plans.client_plan(mapped), _links[id(mapped)]
-        observed = self.cluster.watcher.observed
+        if (link := recall(mapped, Link)) is None:
+            return  # no map made it, so its plan has the observation of the map that it reads
+        plan, observed = plans.client_plan(mapped), self.cluster.watcher.observed
         observed[link.name] = Observed(phase, link.phases)
         weakref.finalize(plan, observed.pop, link.name, None).atexit = False
 
@@ -83,7 +85,7 @@ class ConnectFrame(SparkFrame):
 
     def _link(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Link:
         rows = super().direct(Output.carried(columns, outputs), task.bound, task.step.what)
-        before = _links.get(id(self.source))
+        before = recall(self.source, Link)
         # Any of the maps that exist may meet in one plan, whose receipts all share one message.
         share = self.cluster.trailer_bytes // (1 + len(self.cluster.watcher.observed))
         budget = max(share, before.budget) if before else share
@@ -92,11 +94,11 @@ class ConnectFrame(SparkFrame):
             before = None
         return Link(self, task, columns, outputs, rows, before, budget, earlier)
 
-    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Pinned:
+    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
         return _Input(self._link(task, columns, outputs), self.cluster.watcher)
 
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> DataFrame:
         if isinstance(pinned, _Input):
             share = task.inline_bytes // (2 + 2 * len(self.cluster.watcher.observed))
@@ -107,9 +109,7 @@ class ConnectFrame(SparkFrame):
             mapped = self.remembered(link.observed(), link.made, link.task, columns, outputs)
         else:
             mapped = link.observed() if pinned else super().map(task, columns, outputs, None)
-        _links[id(mapped)] = link
-        weakref.finalize(mapped, _links.pop, id(mapped), None).atexit = False
-        return mapped
+        return remember(mapped, link)
 
 
 class _Input(Unpinned):
@@ -117,20 +117,18 @@ class _Input(Unpinned):
         self._watcher = watcher
         self.link, self.count = link, link.rows.count if link.rows else 0
 
-    def content(self) -> Content:
+    def content(self, jobs: Jobs) -> Content:
         with self._watcher.own("scan"):
             return self.link.content(self.link.columns)
 
-    def run(
-        self, task: MapTask, job: Job, layouts: ShippedData, properties: dict[str, str]
-    ) -> Fetched:
+    def run_all(self, task: MapTask, shards: int, layouts: ShippedData) -> Fetched:
         link, cluster = self.link, self.link.frame.cluster
         if (rows := link.rows) is not None:
             feed = Feed(rows.numbers(), rows.tagged(link.columns, link.columns, rows.delivery()))
         else:
             feed = Feed(wire.renamed(link.source(link.columns)))
         fixed = all(layout.fixed_size for layout in layouts.open().values())
-        shards = job.shards if fixed else min(job.shards, _MOST_TABLE_SHARDS)
+        shards = shards if fixed else min(shards, _MOST_TABLE_SHARDS)
         job = Job(range(2**31), shards=max(shards, _LEAST_SHARDS[not fixed]))
         source, body = feed.into(functools.partial(job.run, task))
         body = functools.partial(trailers.recorded, link.kind, task.phase or 0, body, job.shards)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +14,9 @@ from sparkflow.arrays.columns import frames
 from sparkflow.arrays.columns.batches import batch_of, filler, in_blocks, joined
 from sparkflow.arrays.columns.frames import Table
 from sparkflow.commit import pieces
+from sparkflow.commit.inputs import PhaseInput, Pinned
 from sparkflow.commit.map_task import Job, MapTask
-from sparkflow.commit.phase import Phase, Pinned
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.receipts import Receipt, ReceiptLog
 from sparkflow.engines.frame import Found, Frame, Output
@@ -113,6 +115,9 @@ class LocalFrame(Frame):
     def with_shapes(self, shapes: dict[int, tuple[int, ...]]) -> Table:
         return frames.with_shapes(self.source, shapes)
 
+    def unhashed_rows(self, columns: list[int]) -> Callable[[], str]:
+        return functools.partial(_digest, self.arrays(columns))
+
     def _marks(self) -> list[int]:
         return marks.phases_of(self.source, self.cluster.token)
 
@@ -130,11 +135,11 @@ class LocalFrame(Frame):
         how = "this frame was derived from its result, which is gone and has taken its state along"
         return next(((logs[phase], how) for phase in self._marks() if phase in logs), None)
 
-    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Pinned:
+    def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
         return _Pinned(self, columns)
 
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> Table:
         fields = task.step.outputs
         receipts: list[Receipt] = []
@@ -166,6 +171,14 @@ class LocalFrame(Frame):
             return built
         waiting = filter(self.cluster.receipts.has_writes, self._marks())
         return marks.marked(built, self.cluster.token, [*waiting, task.phase])
+
+
+def _digest(columns: list[pa.Array]) -> str:
+    digest = hashlib.sha256()
+    for column in columns:
+        whole = pa.concat_arrays([column])  # without what lies around a slice
+        digest.update(pa.record_batch([whole], names=[""]).serialize())
+    return digest.hexdigest()
 
 
 def _columns(

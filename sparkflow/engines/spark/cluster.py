@@ -1,4 +1,15 @@
-"""Running sparkflow's own jobs, through the public DataFrame API alone."""
+"""Running sparkflow's own jobs, through the public DataFrame API alone.
+
+A result that is known to be small is simply collected. Any other has to stay within
+`spark.driver.maxResultSize` and the driver's heap, which `_through_cache` does on every engine.
+Classic Spark has a shortcut for each of two common cases, and falls back to that method:
+
+- Merged shards are streamed, a partition at a time. That writes nothing to disk, and Spark makes a
+  lost shard again. It would run any other job's tasks one after another, and it cannot cut a
+  partition that is too large.
+- The states of a reduction, whose size is not known beforehand, come straight back unless they
+  turn out large (`engines/classic/results.py`). Spark's cache would slow all the small ones.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +21,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from pyspark import StorageLevel
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructType
+from pyspark.sql.types import StructField, StructType
 
 from sparkflow.commit import pieces
 from sparkflow.commit.cluster import Cluster, T
@@ -87,14 +98,14 @@ class SparkCluster(Cluster):
             return
         kinds = layouts.open().values()
         if not kinds:  # only the notes are large, and they do not merge
-            yield from self.fetch(self.chunks(frame, body))
+            yield from self._through_cache(self.chunks(frame, body))
             return
         shuffled = self.chunks(frame, body, wire.labels(shards)).repartition(shards, "c0")
         merged = self.chunks(shuffled, chunks.Combine(layouts))
         at_once = self._is_small(shards * _SHARD_BYTES)
         uneven = any(layout.uneven for layout in kinds)
         if not self.streams or (uneven and not at_once):
-            yield from self.fetch(merged)
+            yield from self._through_cache(merged)
             return
         # The frame's own iterator runs jobs after its query has ended, and in recent releases the
         # scheduler then keeps every one of their results on the heap.
@@ -105,7 +116,7 @@ class SparkCluster(Cluster):
         self, frame: DataFrame, body: Body, tasks: int | None, title: str
     ) -> Sequence[Buffer]:
         """The payloads that `body` yields, whatever their size, in about `tasks` records."""
-        return list(self.fetch(self.chunks(frame, body)))
+        return list(self._through_cache(self.chunks(frame, body)))
 
     def _share(self, tasks: int | None) -> int:
         """The bytes that each of some tasks can simply return."""
@@ -115,8 +126,12 @@ class SparkCluster(Cluster):
         """Have Spark keep a frame of sparkflow's own on the executors' disks."""
         frame.persist(StorageLevel.DISK_ONLY)
 
-    def fetch(self, chunked: DataFrame) -> Iterator[bytearray]:
-        """The payloads in a frame of chunks, whatever their size. The frame runs once."""
+    def _through_cache(self, chunked: DataFrame) -> Iterator[bytearray]:
+        """The payloads in a frame of chunks, whatever their size.
+
+        The frame runs once, into Spark's cache on the executors' disks, and several queries then
+        read it from there.
+        """
         try:
             self.persist(chunked)
         except PySparkException:  # some Spark Connect services have no cache
@@ -147,6 +162,16 @@ class SparkCluster(Cluster):
     def apply(self, frame: DataFrame, body: Body, schema: StructType | str, name: str) -> DataFrame:
         """`mapInArrow`, for a frame whose columns have wire names and types."""
         return frame.mapInArrow(worker.entry(self.driver_info(), body, name), schema)
+
+    def applied(
+        self, frame: DataFrame, body: Body, fields: list[StructField], name: str
+    ) -> DataFrame:
+        """The frame of the batches that `body` yields, in the wire names and types of `fields`."""
+        schema = wire.schema(fields)
+        nullable = [field.nullable for field in schema]
+        if not all(nullable):
+            body = functools.partial(wire.declared, body, nullable)
+        return self.apply(frame, body, schema, name)
 
     def driver_info(self) -> worker.DriverInfo:
         """What a task that is made now has to know of the driver."""

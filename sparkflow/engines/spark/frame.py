@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,16 +10,17 @@ from dataclasses import replace
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
-from pyspark.sql.types import LongType, StructField
+from pyspark.sql.types import StructField
 
 from sparkflow.arrays.columns.batches import wire_name
-from sparkflow.arrays.columns.types import SHAPE, to_arrow, to_arrow_field, to_spark_field
+from sparkflow.arrays.columns.types import SHAPE, to_arrow_field, to_spark_field
 from sparkflow.arrays.keys.casting import whole
+from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask, Report
-from sparkflow.commit.phase import Pinned
 from sparkflow.engines.frame import Frame, Output
 from sparkflow.engines.private import late
-from sparkflow.engines.spark import settings, wire, worker
+from sparkflow.engines.records import remember
+from sparkflow.engines.spark import bypass, reducing, settings, wire
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet import direct, readers
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
@@ -32,9 +32,6 @@ from sparkflow.tasks.functions.site import Batches, Body, TaskSite
 from sparkflow.tasks.grouping import Grouping
 from sparkflow.tasks.reductions.aggregation import Aggregation
 from sparkflow.tasks.reductions.reduction import ReductionTask
-
-_WIDE = 4  # numbers, or one string or array
-_FEW_STATES = 16  # partitions whose states the driver merges without help
 
 
 class SparkFrame(Frame):
@@ -110,7 +107,7 @@ class SparkFrame(Frame):
         if isinstance(known, direct.FileRows) and not self.is_cached:
             if not (known.obstacle(list(range(len(self.names)))) or any(known.scan.alternatives)):
                 first = direct.FirstRows(known.scan, rows)
-                return self.wrap(direct.remember(self.source.limit(rows), first))
+                return self.wrap(remember(self.source.limit(rows), first))
             known.verify()
         return self.wrap(self.first_rows(rows))
 
@@ -155,42 +152,23 @@ class SparkFrame(Frame):
     def reduce(self, task: ReductionTask, columns: list[int], title: str) -> Sequence[Buffer]:
         feed = self._feed(columns, task.bound, title)
         with self.cluster.job(title):
-            frame, body = feed.into(task.partition)
             rows = self.direct(columns, task.bound, title)
-            count = rows.tasks if rows else self.partitions(frame)
-            if count is None or count > _FEW_STATES:
-                # Neighbours merge with one another, so that the order of the rows is kept.
-                width = max(math.isqrt(count or 0), _FEW_STATES)
-                states, group = self.cluster.chunks(frame, body), sql.expr(f"c0 div {width}")
-                count = -(-(count or 0) // width)
-                shuffled = states.repartition(count, group) if count else states.repartition(group)
-                frame = shuffled.sortWithinPartitions("c0")
-                body = functools.partial(worker.combine_states, task, width)
-            return self.cluster.results(frame, body, count, title)
+            count = rows.tasks if rows else self.partitions(feed.frame)
+            return reducing.states(self.cluster, task, feed, count, title)
 
     def aggregate(self, task: Aggregation, columns: list[int]) -> DataFrame:
         keys = [self.fields[position] for position in columns[: task.keys]]
         _refuse_collations(keys, "aggregate")
+        fields = [*keys, *map(to_spark_field, task.outputs)]
+
+        def aggregated(feed: Feed) -> DataFrame:
+            return restored(reducing.aggregated(self.cluster, task, feed, fields), fields)
+
         feed = self._feed(columns, task.bound, "aggregate", lasting=True)
-        made = self._aggregated(task, keys, feed)
+        made = aggregated(feed)
         if feed.reader is None:
             return made
-        return self._heeding_cache(
-            made, lambda: self._aggregated(task, keys, Feed(self.outgoing(columns)))
-        )
-
-    def _aggregated(self, task: Aggregation, keys: list[StructField], feed: Feed) -> DataFrame:
-        states = [
-            to_spark_field(pa.field("", kind)) for held in task.carried for kind in held.state
-        ]
-        partial = [*keys, *states, StructField("", LongType())]
-        combined = applied(self.cluster, *feed.into(task.before), partial, "aggregate")
-        names = [wire_name(n) for n in range(len(partial))]
-        # Spark's sort spills, so no group and no number of groups has to fit in memory.
-        shuffled = combined.repartition(*names[: task.keys])
-        ordered = shuffled.sortWithinPartitions(*names[: task.keys], names[-1])
-        fields = [*keys, *map(to_spark_field, task.outputs)]
-        return restored(applied(self.cluster, ordered, task.after, fields, "aggregate"), fields)
+        return self._heeding_cache(made, lambda: aggregated(Feed(self.outgoing(columns))))
 
     def with_shapes(self, shapes: dict[int, tuple[int, ...]]) -> DataFrame:
         chosen = [
@@ -204,46 +182,19 @@ class SparkFrame(Frame):
     def type_name(self, position: int) -> str:
         return self.fields[position].dataType.simpleString()
 
+    def unhashed_rows(self, columns: list[int]) -> Callable[[], str] | None:
+        return None if self._direct is None else self._direct.scan.digest
+
     def map(
-        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: Pinned | None
+        self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None
     ) -> DataFrame:
         """A map that sends no receipts: a task reads its own writes, which then go."""
         carried, task = Output.carried(columns, outputs), replace(task, phase=None)
         if (rows := self.direct(carried, task.bound, task.step.what)) is not None:
             return self.chained(rows, task, None, columns, outputs)
-        if self._worth_bypassing(task, columns, outputs):
-            return self._bypassed(task, columns, outputs)
+        if bypass.pays(task, [self.fields[n] for n in carried[len(columns) :]]):
+            return bypass.mapped(self.cluster, self.source, task, columns, outputs)
         return self.mapped(self.outgoing(carried), task, None, columns, outputs)
-
-    def _worth_bypassing(self, task: MapTask, columns: list[int], outputs: list[Output]) -> bool:
-        """Whether to keep the columns that a function does not take on the JVM.
-
-        That needs an Arrow UDF (PySpark 4.1), which Spark may skip or cut short, so it is only
-        for functions that write nothing. It queues each row, which pays only for wide ones.
-        """
-        kept = [self.fields[n].dataType for n in Output.carried(columns, outputs)[len(columns) :]]
-        width = sum(1 if isinstance(kind, wire.FIXED) else _WIDE for kind in kept)
-        possible = hasattr(sql, "arrow_udf") and task.step.outputs and not task.bound.writes
-        return bool(possible and task.step.same_rows and width >= _WIDE)
-
-    def _bypassed(self, task: MapTask, columns: list[int], outputs: list[Output]) -> DataFrame:
-        """Apply a task to the columns that it takes, beside the others."""
-        fields = list(map(to_spark_field, task.step.outputs))
-        task = replace(task, order=tuple(~place for place in range(len(fields))))
-        body = functools.partial(task.map, report=None)
-        schema = wire.schema([StructField("", field.dataType) for field in fields])
-        info = self.cluster.driver_info()
-        function = worker.column_entry(info, body, to_arrow(schema), task.step.verb)
-        # Nondeterministic, or a filter on the output would call the function a second time.
-        udf = vars(sql)["arrow_udf"](function, schema).asNondeterministic()
-        taken = [wire.outgoing(wire_name(n), self.fields[n].dataType) for n in columns]
-        given = sql.struct([c.alias(wire_name(n)) for n, c in enumerate(taken or [sql.lit(False)])])
-        names = [out.field.name if out.field else self.names[out.position or 0] for out in outputs]
-        struct = wire_name(len(self.fields))
-        new = {f.name: wire.incoming(f"{struct}.{wire_name(n)}", f) for n, f in enumerate(fields)}
-        chosen = [new[out.field.name] if out.position is None else out.position for out in outputs]
-        frame = wire.renamed(self.source).withColumn(struct, udf(given))
-        return wire.chosen(frame, chosen).toDF(*names)
 
     def mapped(
         self,
@@ -257,7 +208,7 @@ class SparkFrame(Frame):
         order = Output.order(outputs, Output.carried(columns, outputs), task.step.outputs)
         body = functools.partial(replace(task, order=order).map, report=report)
         fields = self.fields_of(outputs)
-        return restored(applied(self.cluster, source, body, fields, task.step.verb), fields)
+        return restored(self.cluster.applied(source, body, fields, task.step.verb), fields)
 
     def chained(
         self,
@@ -272,9 +223,7 @@ class SparkFrame(Frame):
         fields = self.fields_of(outputs)
         made = direct.MappedRows(rows, task, columns, outputs, fields, report, hashed)
         body = functools.partial(readers.rows_of, made.output(list(range(len(outputs)))))
-        frame = applied(
-            self.cluster, rows.lasting_numbers(rows.count), body, fields, task.step.verb
-        )
+        frame = self.cluster.applied(rows.lasting_numbers(rows.count), body, fields, task.step.verb)
         return self.remembered(restored(frame, fields), made, task, columns, outputs)
 
     def remembered(
@@ -294,7 +243,7 @@ class SparkFrame(Frame):
 
         if task.phase is None:  # as on any frame, a phase keeps the input that it was given
             mapped = self._heeding_cache(mapped, through_jvm)
-        return direct.remember(mapped, made)
+        return remember(mapped, made)
 
     def _heeding_cache(self, made: DataFrame, through_jvm: Callable[[], DataFrame]) -> DataFrame:
         """A verb's result, whose tasks run the maps behind this frame until one of them is cached.
@@ -325,17 +274,6 @@ def _refuse_collations(keys: list[StructField], verb: str) -> None:
             )
 
 
-def applied(
-    cluster: SparkCluster, frame: DataFrame, body: Body, fields: list[StructField], name: str
-) -> DataFrame:
-    """The frame of the batches that `body` yields, in the wire names and types of `fields`."""
-    schema = wire.schema(fields)
-    nullable = [field.nullable for field in schema]
-    if not all(nullable):
-        body = functools.partial(wire.declared, body, nullable)
-    return cluster.apply(frame, body, schema, name)
-
-
 def restored(frame: DataFrame, fields: list[StructField]) -> DataFrame:
     """A frame that came from Python, with the names, types and metadata of `fields`."""
     chosen = [
@@ -352,7 +290,7 @@ def from_arrow(cluster: SparkCluster, spark: SparkSession, table: pa.Table) -> D
     parts = max(min(len(batches), table.nbytes // 2**23), 1)
     source = spark.range(parts, numPartitions=parts)
     body = functools.partial(_unpack, cluster.shipper.ship(batches), parts)
-    return restored(applied(cluster, source, body, fields, "from_arrow"), fields)
+    return restored(cluster.applied(source, body, fields, "from_arrow"), fields)
 
 
 def _unpack(

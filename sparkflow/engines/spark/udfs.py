@@ -18,19 +18,19 @@ from sparkflow.engines.spark import pandas_columns, wire, worker
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.errors import BadTypeError
 from sparkflow.tasks.functions.inputs import Input
-from sparkflow.tasks.functions.site import Batches, TaskSite
+from sparkflow.tasks.functions.site import Batches, Body, TaskSite
 
 if TYPE_CHECKING:
     from pyspark.sql._typing import UserDefinedFunctionLike
 
 _SALT_ROWS = 16
-_ARROW = hasattr(sql, "arrow_udf")
-EVAL_TYPE = vars(sql)["ArrowUDFType" if _ARROW else "PandasUDFType"].SCALAR_ITER
+ARROW = hasattr(sql, "arrow_udf")
+EVAL_TYPE = vars(sql)["ArrowUDFType" if ARROW else "PandasUDFType"].SCALAR_ITER
 
 
 def check_result(kind: DataType, what: str) -> None:
     """Raise unless a UDF can return this type exactly."""
-    if wire.is_cast(kind) or not (_ARROW or pandas_columns.can_return(kind)):
+    if wire.is_cast(kind) or not (ARROW or pandas_columns.can_return(kind)):
         when = "" if wire.is_cast(kind) else " before Spark 4.1, where pandas would change it"
         raise BadTypeError(
             f"the UDF of {what} cannot return {kind.simpleString()}{when}; use sf.map_rows or "
@@ -41,15 +41,24 @@ def check_result(kind: DataType, what: str) -> None:
 def sent(columns: Sequence[Column | str]) -> list[Column]:
     """The arguments of the UDF that `make` gives for this many columns."""
     given = [sql.col(column) if isinstance(column, str) else column for column in columns]
-    return given + ([] if _ARROW else list(map(pandas_columns.nulls, given))) or [sql.lit(False)]
+    return given + ([] if ARROW else list(map(pandas_columns.nulls, given))) or [sql.lit(False)]
 
 
 def make(
     cluster: SparkCluster, task: MapTask, columns: int | None, kind: DataType, name: str
 ) -> UserDefinedFunctionLike:
     """The UDF for what `sent` makes of some columns. With None, it takes SQL's as they come."""
-    batched = worker.entry(cluster.driver_info(), _Body(task, columns), name)
-    arrow, what = _ARROW, task.step.what
+    return scalar(cluster, _Body(task, columns), columns, kind, name, task.step.what)
+
+
+def scalar(
+    cluster: SparkCluster, body: Body, columns: int | None, kind: DataType, name: str, what: str
+) -> UserDefinedFunctionLike:
+    """The UDF of a body that gets the arguments as batches, and yields one column.
+
+    `columns` is as in `make`. Spark shows it in plans under `name`, and errors call it `what`.
+    """
+    batched, arrow = worker.entry(cluster.driver_info(), body, name), ARROW
 
     def function(batches):  # type: ignore[no-untyped-def]
         given = (batch if isinstance(batch, tuple) else (batch,) for batch in batches)
