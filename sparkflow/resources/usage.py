@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sparkflow.commit import pieces
 from sparkflow.commit.cluster import Cluster
-from sparkflow.commit.partials import fresh_id
 from sparkflow.engines.local.cluster import LocalCluster
 from sparkflow.files.cache import tally
 from sparkflow.files.cache.folder import entries, size_of
@@ -16,9 +14,8 @@ from sparkflow.state import display
 from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.tasks.compiled import kernels
 from sparkflow.tasks.functions import loaded
-from sparkflow.tasks.functions.site import Records, TaskSite
+from sparkflow.tasks.functions.site import TaskSite
 
-_ATTEMPTS = 3
 _DRIVER = "driver"
 
 
@@ -72,11 +69,10 @@ def _lists_of_kinds(resources: Iterable[DriverCopy]) -> dict[str, list[display.R
     return lists
 
 
-def _usage(site: TaskSite) -> Records:
-    """Yield an executor's name with the bytes in its cache, and its loaders' hits and builds."""
+def _usage(site: TaskSite) -> dict[str, int]:
+    """The bytes in an executor's cache, and its loaders' hits and builds."""
     size = sum(map(size_of, entries(site.folder.top)))
-    figures = {"bytes": size, **tally.add(site.folder, loaded.take_counts())}
-    return pieces.cut(fresh_id(), (site.folder.executor, figures), {}, {}, 1)
+    return {"bytes": size, **tally.add(site.folder, loaded.take_counts())}
 
 
 def _take_compiled(where: str, figures: dict[str, int]) -> display.Row | None:
@@ -92,12 +88,7 @@ def collect(resources: Collection[DriverCopy], clusters: Iterable[Cluster]) -> S
     recomputed: list[tuple[float, display.Row]] = []
     reads: list[display.Row] = []
     for cluster in clusters:
-        found: dict[str, Any] = {}
-        for attempt in range(_ATTEMPTS):
-            fetched = cluster.visit(_usage, cluster.shipper.ship({}), 1, attempt, "stats")
-            found.update(fetched.notes)
-            if len(found) >= fetched.executors:
-                break
+        found = cluster.poll(_usage, "stats")
         shipped = cluster.shipper.shipped_bytes()
         for name in sorted(found):
             where = _DRIVER if isinstance(cluster, LocalCluster) else name

@@ -10,17 +10,13 @@ import uuid
 import weakref
 from collections.abc import Iterable
 
-from sparkflow.commit import pieces
 from sparkflow.commit.cluster import Cluster
-from sparkflow.commit.partials import fresh_id
 from sparkflow.files.cache import shared
 from sparkflow.files.cache.folder import CacheSettings, Folder, entries
 from sparkflow.resources.sharded.folder import Layer, Version, made_for
 from sparkflow.state import context
 from sparkflow.state.copies.access import ShippedData
-from sparkflow.tasks.functions.site import Records, TaskSite
-
-_VISITS = 3
+from sparkflow.tasks.functions.site import TaskSite
 
 
 def own_cache() -> Folder:
@@ -57,15 +53,9 @@ def drop_everywhere(clusters: Iterable[Cluster], version: Version) -> None:
     """`drop_superseded` in this process, and on the executors that a few jobs reach."""
     drop_superseded(own_cache(), version)
     for cluster in clusters:
-        work, met = functools.partial(_drop, cluster.shipper.ship(version)), set[str]()
-        for attempt in range(_VISITS):
-            fetched = cluster.visit(work, cluster.shipper.ship({}), 1, attempt, "vacuum")
-            met.update(fetched.notes)
-            if len(met) >= fetched.executors:
-                break
+        cluster.poll(functools.partial(_drop, cluster.shipper.ship(version)), "vacuum")
 
 
-def _drop(version: ShippedData, site: TaskSite) -> Records:
+def _drop(version: ShippedData, site: TaskSite) -> None:
     for cache in [site.folder, own_cache()]:  # the second is that of plain UDFs
         drop_superseded(cache, version.open())
-    return pieces.cut(fresh_id(), site.folder.executor, {}, {}, 1)
