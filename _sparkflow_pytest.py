@@ -40,7 +40,6 @@ def _start(master: str, warehouse: str) -> SparkSession:
     own = [path for path in sys.path if path and not path.startswith((sys.prefix, sys.base_prefix))]
     settings = {
         "spark.executorEnv.PYTHONPATH": os.pathsep.join(own),
-        "spark.log.level": "ERROR",
         "spark.scheduler.minRegisteredResourcesRatio": "1",
         "spark.sql.shuffle.partitions": "4",
         "spark.sql.warehouse.dir": warehouse,
