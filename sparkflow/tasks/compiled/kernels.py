@@ -6,13 +6,13 @@ import collections
 import contextlib
 import functools
 import hashlib
-import importlib
 import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from sparkflow.arrays.arithmetic import Array
+from sparkflow.arrays.keys import fast
 from sparkflow.errors import BadValueError, CacheError, LimitError
 from sparkflow.files.cache import shared
 from sparkflow.files.cache.folder import Folder
@@ -43,11 +43,11 @@ def count(**figures: int) -> None:
 def require_numba() -> None:
     """Raise unless this process can compile."""
     try:
-        importlib.import_module("numba")
+        fast.import_numba()
     except ImportError as error:
         where = worker_device().replace(":", " ") if context.on_worker() else "the driver"
         raise BadValueError(
-            f"compile=True needs Numba, which {where} cannot import ({error}); install the extra "
+            f"compile=True needs Numba, which {where} cannot use ({error}); install the extra "
             "on the driver and the executors: pip install 'sparkflow-sessions[fast]'"
         ) from None
 
