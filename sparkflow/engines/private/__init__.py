@@ -1,1 +1,1 @@
-"""The calls into Spark that are not public API, each with its reason."""
+"""The calls into Spark that are not public API. docs/private-calls.md lists them all."""

@@ -1,4 +1,4 @@
-"""Every call into Spark that is not public API. Each is tested on PySpark 3.5 and 4.x."""
+"""The private calls into a classic Spark application and its JVM."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ import pyspark
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
+from sparkflow.engines.private.releases import checked, differs
 from sparkflow.files.cache import packing
 from sparkflow.state import stack
 
@@ -26,12 +27,14 @@ if TYPE_CHECKING:
 SPARK_4 = int(pyspark.__version__.split(".")[0]) >= 4
 
 
+@checked
 def running_context() -> SparkContext | None:
     """The `SparkContext` of this process, if one is running."""
     kind = getattr(pyspark, "SparkContext", None)
     return kind._active_spark_context if kind else None
 
 
+@checked
 def is_running(sc: SparkContext) -> bool:
     """Whether `stop` has not been called."""
     return sc._jsc is not None
@@ -50,16 +53,19 @@ def is_being_pickled_by_spark() -> bool:
     return any(frame.f_code.co_name == "_prepare_for_python_RDD" for frame in stack.frames())
 
 
+@checked
 def flag(sc: SparkContext, name: str, default: bool = False) -> bool:
     """A setting of the application that is true or false."""
     return bool(sc._jsc.sc().conf().getBoolean(name, default))
 
 
+@checked
 def byte_setting(sc: SparkContext, name: str, default: str) -> int:
     """A setting such as `1g`, in bytes."""
     return int(sc._jsc.sc().conf().getSizeAsBytes(name, default))
 
 
+@checked
 def collect_garbage(sc: SparkContext) -> None:
     """Have the driver's JVM find broadcasts that no plan needs, so that Spark deletes them."""
     gc.collect()  # py4j's proxies are in cycles, and each holds its object in the JVM
@@ -96,15 +102,21 @@ def _broadcast_class() -> Callable[..., Broadcast[bytes]]:
         def dump(self, value: packing.Packed, f: IO[bytes]) -> None:
             with f:
                 value.write(f)
+            self.is_packed = True
 
     return PackedBroadcast
 
 
+@checked
 def broadcast_file(sc: SparkContext, packed: packing.Packed) -> Broadcast[bytes]:
     """A broadcast whose one file on each executor can be mapped, in place of Spark's pickle."""
-    return _broadcast_class()(sc, packed, sc._pickled_broadcast_vars)
+    made = _broadcast_class()(sc, packed, sc._pickled_broadcast_vars)
+    if not hasattr(made, "is_packed"):
+        raise differs("a broadcast's file is not written by Broadcast.dump")
+    return made
 
 
+@checked
 def broadcast_path(broadcast: Broadcast[bytes]) -> str:
     """Where a broadcast's file is, on the driver or on an executor."""
     return str(broadcast._path)
@@ -113,6 +125,7 @@ def broadcast_path(broadcast: Broadcast[bytes]) -> str:
 class BroadcastWatch:
     """Tells when the JVM has let go of a broadcast."""
 
+    @checked
     def __init__(self, sc: SparkContext, broadcast: Broadcast[bytes], size: int) -> None:
         self.path, self.size = broadcast_path(broadcast), size
         self._reference = _gateway(sc).jvm.java.lang.ref.WeakReference(broadcast._jbroadcast)
@@ -154,6 +167,7 @@ def plain_interrupts() -> Iterator[None]:
 class PinnedRdd:
     """The physical RDD of a fresh plan: a frame's own plan would keep its first file listing."""
 
+    @checked
     def __init__(self, frame: DataFrame) -> None:
         self._spark, self._jdf = frame.sparkSession, frame._jdf
         self._sc = sc = self._spark.sparkContext
@@ -165,10 +179,12 @@ class PinnedRdd:
             self._rdd = self._jdf.queryExecution().toRdd()
         self.count = int(self._rdd.getNumPartitions())
 
+    @checked
     def is_barrier(self) -> bool:
         """Whether it is computed in a barrier stage, which cannot be pruned or coalesced."""
         return bool(self._rdd.isBarrier())
 
+    @checked
     def is_read_once(self, stage: int) -> bool:
         """Whether a stage's last RDD comes from this one by steps that have no other input.
 
@@ -185,6 +201,7 @@ class PinnedRdd:
                 return False
         return rdd != first
 
+    @checked
     def frame(self) -> DataFrame:
         """All the partitions, with the plan's size estimate."""
         sc, session = self._sc, self._spark._jsparkSession
@@ -195,6 +212,7 @@ class PinnedRdd:
         dataset = _static(sc, f"org.apache.spark.sql.{'classic.' if SPARK_4 else ''}Dataset")
         return DataFrame(dataset.ofRows(session, plan), self._spark)
 
+    @checked
     def only(self, partitions: Sequence[int]) -> DataFrame:
         """Some partitions, in ascending order."""
         rdd = self._rdd
@@ -205,11 +223,13 @@ class PinnedRdd:
         return DataFrame(jdf, self._spark)
 
 
+@checked
 def next_rdd_id(sc: SparkContext) -> int:
     """A number above the id of every RDD so far, and below that of every later one."""
     return int(sc._jsc.sc().newRddId())
 
 
+@checked
 def partitions(frame: DataFrame) -> int | None:
     """A frame's number of partitions; None where finding out would run its shuffles."""
     execution = frame._jdf.queryExecution()
@@ -219,6 +239,7 @@ def partitions(frame: DataFrame) -> int | None:
     return int(execution.toRdd().getNumPartitions())
 
 
+@checked
 def head(frame: DataFrame, rows: int) -> DataFrame:
     """The first rows as a local relation. Spark reads only as many partitions as that takes."""
     try:
@@ -232,18 +253,24 @@ def head(frame: DataFrame, rows: int) -> DataFrame:
     return DataFrame(spark._jsparkSession.createDataFrame(taken, frame._jdf.schema()), spark)
 
 
+@checked
 def collect_arrow(frame: DataFrame) -> list[pa.RecordBatch]:
     """A frame's Arrow batches. `toArrow` is not in 3.5."""
     return list(frame._collect_as_arrow())  # type: ignore[operator]
 
 
+@checked
 def _status(sc: SparkContext) -> Any:
     """The driver's record of the application, once it has caught up with the scheduler."""
-    with contextlib.suppress(Exception):  # a time-out leaves it a little behind
+    try:
         sc._jsc.sc().listenerBus().waitUntilEmpty(2000)
+    except Exception as error:
+        if "TimeoutException" not in str(error):  # a time-out leaves it a little behind
+            raise
     return sc._jsc.sc().statusStore()
 
 
+@checked
 def executor_ids(sc: SparkContext) -> list[str]:
     """The executors that the scheduler has just now; none in local mode."""
     if is_local(sc):
@@ -260,6 +287,7 @@ class Executor(NamedTuple):
     profile: int
 
 
+@checked
 def executors(sc: SparkContext) -> dict[int, list[Executor]]:
     """The live executors, by resource profile."""
     found: dict[int, list[Executor]] = {}
@@ -286,6 +314,7 @@ def _placed_rdd(sc: SparkContext, places: list[Executor]) -> Any:
 class CachedBlocks:
     """Starts a job that caches a tiny block on each executor, unless Spark runs it elsewhere."""
 
+    @checked
     def __init__(self, sc: SparkContext, places: list[Executor]) -> None:
         self.asked = {place.id for place in places}
         self._rdd = _placed_rdd(sc, places).setName("sparkflow: keeps executors that hold state")
@@ -300,26 +329,31 @@ class CachedBlocks:
         for number in range(len(places)):
             self._ids[number] = storage.RDDBlockId(rdd, number)
 
+    @checked
     def is_done(self) -> bool:
         """Whether the job has ended, in any way."""
         return bool(self._job.isDone())
 
+    @checked
     def holders(self) -> set[str]:
         """The executors that have one of the blocks just now."""
         listed = self._master.getLocations(self._ids).mkString()
         return set(re.findall(r"BlockManagerId\(([^,]+),", listed))
 
+    @checked
     def drop(self) -> None:
         """End the job, and delete the blocks."""
         self._job.cancel(False)
         self._rdd.unpersist(False)
 
 
+@checked
 def temporary_folder(sc: SparkContext) -> str:
     """A folder on the driver that Spark deletes when it ends."""
     return str(sc._temp_dir)
 
 
+@checked
 def placed(spark: SparkSession, places: list[Executor]) -> DataFrame:
     """A frame of one row per partition, each preferring one executor. They share a profile."""
     sc = spark.sparkContext
@@ -328,16 +362,19 @@ def placed(spark: SparkSession, places: list[Executor]) -> DataFrame:
     return DataFrame(dataset.toDF(), spark)
 
 
-def task_failures(sc: SparkContext, tag: str) -> Iterator[str]:
+@checked
+def task_failures(sc: SparkContext, tag: str) -> list[str]:
     """Why tasks failed in the jobs that have a tag, whether or not Spark then ran them again."""
     store, tracker = _status(sc), sc.statusTracker()
     jobs = map(tracker.getJobInfo, sc._jsc.sc().statusTracker().getJobIdsForTag(tag))
+    failures = []
     for stage in map(tracker.getStageInfo, {n for job in jobs if job for n in job.stageIds}):
         if stage and stage.numFailedTasks:
             tasks = store.taskList(stage.stageId, stage.currentAttemptId, 2**31 - 1).iterator()
             while tasks.hasNext():
                 if (message := tasks.next().errorMessage()).isDefined():
-                    yield str(message.get())
+                    failures.append(str(message.get()))
+    return failures
 
 
 def stage_attempts(sc: SparkContext, stage: int) -> int | None:

@@ -10,9 +10,13 @@ from typing import Any
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
+from sparkflow.engines.private.releases import checked, differs
+
 
 def is_remote(frame: DataFrame) -> bool:
     """Whether a frame is Spark Connect's, whose server analyses a plan anew for each request."""
+    if vars(frame).keys().isdisjoint({"_plan", "_jdf"}):
+        raise differs("a DataFrame has neither _jdf nor _plan")
     return "_plan" in vars(frame)
 
 
@@ -44,6 +48,7 @@ class _Choice:
             self._frame = self._rebuilt()
         return self._frame
 
+    @checked
     def plan(self, client: Any) -> Any:
         """The message for a request."""
         return self.chosen()._plan.plan(client)
@@ -63,6 +68,7 @@ def _choosing(base: type) -> type:
     return type(base.__name__, (base,), members | {"__module__": base.__module__})
 
 
+@checked
 def replanned(
     frame: DataFrame, outdated: Callable[[], bool], rebuilt: Callable[[], DataFrame]
 ) -> DataFrame:
@@ -74,6 +80,9 @@ def replanned(
     choice = _Choice(frame, outdated, rebuilt)
     if is_remote(frame):
         made: Any = choice.shown()
+        # Assigning to a member that PySpark does not read would leave the first plan in force.
+        if made._plan._child is not vars(frame)["_plan"]:
+            raise differs("a plan's _child is not the plan of its input")
         made._plan._child, made._cached_schema = choice, frame.schema
     else:
         base: type = type(frame)

@@ -11,12 +11,15 @@ from typing import Any, TypeAlias, TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkflow.errors import BadValueError
+from sparkflow.engines.private.late import is_remote
+from sparkflow.engines.private.releases import checked, differs
 
 Message: TypeAlias = Any  # of Spark Connect's protocol
 
 NAME = re.compile(r"sparkflow-[0-9a-f]{32}")  # of a map's observation
 _SENDER = "_execute_and_fetch_as_iterator"
+_MESSAGES = {"CachedRemoteRelation", "CollectMetrics", "Relation", "WithRelations"}  # known by name
+_ZSTD = 1  # the protocol's COMPRESSION_CODEC_ZSTD
 _PEEKS = {"limit", "tail", "show_string", "html_string"}
 # Each of these reads all of its input, once. A join does neither for certain.
 _READERS = {
@@ -49,36 +52,74 @@ class Request:
 Watch = TypeVar("Watch", bound=Callable[[Request], contextlib.AbstractContextManager[object]])
 
 
+@checked
 def watch(spark: SparkSession, around: Watch) -> Watch:
     """Surround each request of a session that runs something. If it has a watch, give that one.
 
     An `Observation` would not do. It keeps only its latest result, says nothing of the action
     that gave it, and before Spark 4.2 fails if it is twice in one plan.
     """
+    from pyspark.sql.connect import proto  # it needs protobuf
+    from pyspark.sql.connect.client.core import PlanObservedMetrics
+
     client: Any = spark.client
-    if not hasattr(client, _SENDER):
-        raise BadValueError("sparkflow does not know this release of the Spark Connect client")
     send = getattr(client, _SENDER)
     if hasattr(send, "around"):
         return send.around  # type: ignore[no-any-return]
+    if missing := _MESSAGES.difference(vars(proto)):
+        raise differs(f"the protocol has no message {min(missing)}")
+    used = False
 
     def watched(message: Message, *args: Any, **options: Any) -> Iterator[Any]:
-        with around(request := Request(_uses(message.plan))):
+        nonlocal used
+        used = True
+        with checked:
+            plan = _expanded(client, message.plan)
+            request = Request(_uses(plan))
+        with around(request):
             for answer in send(message, *args, **options):
-                if not _take(request, answer):
+                if not _take(request, answer, PlanObservedMetrics):
                     yield answer
             request.operation = message.operation_id
+            if (
+                request.uses
+                and plan.command.HasField("checkpoint_command")
+                and not request.relation
+            ):
+                raise differs("the client did not give the id of a checkpoint")
 
+    with contextlib.ExitStack() as undo:
+        setattr(client, _SENDER, watched)
+        undo.callback(setattr, client, _SENDER, send)
+        spark.sql("SELECT 1")  # a request that runs no job
+        if not used:  # an action could then change a map's input unseen
+            raise differs(f"the client does not send its requests through {_SENDER}")
+        undo.pop_all()
     vars(watched)["around"] = around
-    setattr(client, _SENDER, watched)
     return around
 
 
-def _take(request: Request, answer: Any) -> bool:
+def _expanded(client: Any, plan: Message) -> Message:
+    """A plan whose parts can be read. From Spark 4.1 the client compresses a large one."""
+    kind = plan.WhichOneof("op_type")
+    if kind in ("root", "command", None):
+        return plan
+    if kind != "compressed_operation":
+        raise differs(f"a request's plan is of the kind {kind}")
+    packed, plan = plan.compressed_operation, type(plan)()
+    if packed.compression_codec != _ZSTD:
+        raise differs("a request's plan is not compressed with Zstandard")
+    part = plan.root if packed.op_type == packed.OP_TYPE_RELATION else plan.command
+    part.ParseFromString(client._zstd_module.decompress(packed.data))
+    return plan
+
+
+@checked
+def _take(request: Request, answer: Any, metrics: type[Any]) -> bool:
     """True for a map's metrics, which hold users' values and would go into a result's `attrs`."""
     if isinstance(answer, dict) and "checkpoint_command_result" in answer:
         request.relation = answer["checkpoint_command_result"]._plan._relation_id
-    if type(answer).__name__ != "PlanObservedMetrics" or not NAME.fullmatch(answer.name):
+    if not isinstance(answer, metrics) or not NAME.fullmatch(answer.name):
         return False
     if values := list(answer.pairs.values()):
         request.metrics[answer.name] = values
@@ -125,11 +166,13 @@ def _reached(root: Message, *, stored: bool) -> Iterator[tuple[str, Use]]:
             stack.append(node.input)
 
 
+@checked
 def relation_of(frame: DataFrame) -> Message:
     """A frame's plan as the server would get it."""
     return vars(frame)["_plan"].plan(frame.sparkSession.client)
 
 
+@checked
 def parts_of(message: Message) -> list[Message]:
     """The messages directly inside another, whatever its kind."""
     if message.DESCRIPTOR.name == "WithRelations" and _is_sql(message.root):
@@ -142,11 +185,13 @@ def parts_of(message: Message) -> list[Message]:
     return [part for part in parts if hasattr(part, "ListFields")]
 
 
+@checked
 def observed_name(message: Message) -> str | None:
     """The name of an observation, if the message is one."""
     return message.name if message.DESCRIPTOR.name == "CollectMetrics" else None
 
 
+@checked
 def checkpoint_id(message: Message) -> str | None:
     """The id of a checkpoint, if the message refers to one."""
     return message.relation_id if message.DESCRIPTOR.name == "CachedRemoteRelation" else None
@@ -161,6 +206,7 @@ def _is_sql(relation: Message) -> bool:
     return bool(relation.HasField("sql") or relation.with_relations.root.HasField("sql"))
 
 
+@checked
 def names_on_server(spark: SparkSession, message: Message) -> set[str]:
     """The maps that the server finds behind SQL or a table's name, and that the message lacks."""
     from pyspark.sql.connect.proto import Plan  # it needs protobuf
@@ -172,3 +218,16 @@ def names_on_server(spark: SparkSession, message: Message) -> set[str]:
     client: Any = spark.client
     told = client._analyze(method="explain", plan=Plan(root=message), explain_mode="extended")
     return set(NAME.findall(told.explain_string)).difference(names_in(message))
+
+
+@checked
+def input_files(frame: DataFrame) -> list[str]:
+    """The files that a frame reads now.
+
+    Spark Connect's `inputFiles` would keep its first answer, and the frame, for ever.
+    """
+    if not is_remote(frame):
+        return frame.inputFiles()
+    client: Any = frame.sparkSession.client
+    plan = vars(frame)["_plan"].to_proto(client)
+    return list(client._analyze(method="input_files", plan=plan).input_files)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import io
 import re
 import sys
@@ -14,9 +15,12 @@ from typing import Any, NamedTuple
 from pyspark.sql import SparkSession
 
 from sparkflow.engines.private import jvm
+from sparkflow.engines.private.releases import checked, differs
 from sparkflow.errors import BadValueError
 
 _CONNECT_WORKER = "pyspark.sql.connect.streaming.worker.foreach_batch_worker"
+_QUERY_ID = "sql.streaming.queryId"
+_THREAD = "stream execution thread"  # how the name of a query's thread in the JVM starts
 _IN_A_BATCH = ("Processing new data", "No new data")  # how a query's status starts
 _COLUMN = re.compile(r"#\d+")  # in a plan, the number that tells a column from all others
 
@@ -28,18 +32,27 @@ class Query(NamedTuple):
     run: str
 
 
+@checked
 def running_query() -> Query | None:
     """The query that the calling code works for, if any."""
-    if getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "") == _CONNECT_WORKER:
+    main = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "")
+    if main == _CONNECT_WORKER:
         return _served_query()
+    if main.startswith("pyspark.sql.") and importlib.util.find_spec(_CONNECT_WORKER) is None:
+        raise differs(f"it has no module {_CONNECT_WORKER}")
     sc: Any = jvm.running_context()
-    if sc is None or (id := sc.getLocalProperty("sql.streaming.queryId")) is None:
+    if sc is None:
         return None
-    # The run is also the thread's job group, but users set that themselves.
-    spark: Any = SparkSession.builder.getOrCreate()
-    active = spark._jsparkSession.sharedState().activeStreamingQueries()
-    query = active.get(sc._jvm.java.util.UUID.fromString(id))
-    return Query(id, "" if query is None else query.runId().toString())
+    id, query = sc.getLocalProperty(_QUERY_ID), None
+    if id is not None:
+        # The run is also the thread's job group, but users set that themselves.
+        spark: Any = SparkSession.builder.getOrCreate()
+        active = spark._jsparkSession.sharedState().activeStreamingQueries()
+        query = active.get(sc._jvm.java.util.UUID.fromString(id))
+    # To take a query's batch for one of no query would mix its ids with those of others.
+    if query is None and sc._jvm.java.lang.Thread.currentThread().getName().startswith(_THREAD):
+        raise differs(f"{_QUERY_ID} does not lead to the query that this thread runs")
+    return None if id is None else Query(id, "" if query is None else query.runId().toString())
 
 
 @functools.cache
@@ -53,6 +66,8 @@ def _served_query() -> Query:
         if frame.f_globals is vars(sys.modules["__main__"]):
             names |= frame.f_locals
     columns = set(_COLUMN.findall(_plan(names["batch_df"])))
+    if not columns and names["batch_df"].columns:
+        raise differs("a plan's text does not number its columns")
     shared = {}
     for query in names["spark_connect_session"].streams.active:
         plan = _plan(query)
@@ -60,7 +75,9 @@ def _served_query() -> Query:
         if re.search(writing, plan, re.M) and query.status["message"].startswith(_IN_A_BATCH):
             shared[Query(query.id, query.runId)] = len(columns.intersection(_COLUMN.findall(plan)))
     found = [query for query, count in shared.items() if count == max(shared.values())]
-    if len(found) != 1:
+    if not found:
+        raise differs("no active query of the session shows that it is at this batch")
+    if len(found) > 1:
         raise BadValueError(
             "each streaming query has its own batch ids, but Spark Connect does not say which one "
             f"called this function, and {len(found)} of them are at this batch with these columns; "
