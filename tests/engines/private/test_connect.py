@@ -4,15 +4,11 @@ import pytest
 
 import sparkflow as sf
 from sparkflow.engines.private import late, members, requests
+from tests.engines.connect.test_changing_input import counting
 from tests.engines.private.releases import release_error
 from tests.support.engines import CONNECT
 
 pytestmark = CONNECT
-
-
-def counting(frame):
-    rows = sf.Variable(0, merge="sum")
-    return rows, sf.map_blocks(lambda id: rows.accumulate(len(id)), frame, schema="")
 
 
 @pytest.fixture
