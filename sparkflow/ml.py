@@ -12,10 +12,11 @@ import typing
 from collections.abc import Mapping
 
 from pyspark.ml import Estimator, Model
-from pyspark.ml.param import Param, Params
+from pyspark.ml.param import Param
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import DataFrame
 
+from sparkflow.engines.private.members import no_parent
 from sparkflow.errors import BadValueError
 from sparkflow.features.steps import Step, checked
 from sparkflow.features.transform import Transform, decode, encode, fit
@@ -41,7 +42,7 @@ def _as_text(steps: Mapping[str, Step] | str) -> str:
 class FeaturesModel(Model, DefaultParamsReadable["FeaturesModel"], DefaultParamsWritable):
     """What `Features` learned. Its `transform` is one map."""
 
-    learned: Param[str] = Param(Params._dummy(), "learned", "the transform, as it is saved")
+    learned: Param[str] = Param(no_parent(), "learned", "the transform, as it is saved")
 
     @property
     def fitted(self) -> Transform:
@@ -65,7 +66,7 @@ class Features(Estimator[FeaturesModel], DefaultParamsReadable["Features"], Defa
     `steps` is a parameter, so a grid can hold several such dicts.
     """
 
-    steps: Param[str] = Param(Params._dummy(), "steps", "{output: step}, as JSON", _as_text)
+    steps: Param[str] = Param(no_parent(), "steps", "{output: step}, as JSON", _as_text)
 
     def __init__(self, steps: Mapping[str, Step] | None = None) -> None:
         super().__init__()

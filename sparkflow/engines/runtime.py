@@ -12,7 +12,7 @@ from sparkflow.commit.cluster import Cluster
 from sparkflow.engines.classic.cluster import ClassicCluster, settings_of
 from sparkflow.engines.connect.cluster import ConnectCluster
 from sparkflow.engines.local.cluster import LocalCluster
-from sparkflow.engines.private import jvm
+from sparkflow.engines.private import jvm, members
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.cache.folder import CacheSettings
@@ -61,7 +61,7 @@ class Runtime:
 
 
 def _is_remote(spark: Application) -> TypeIs[SparkSession]:
-    return any(kind.__module__ == "pyspark.sql.connect.session" for kind in type(spark).__mro__)
+    return members.is_remote_session(spark)
 
 
 def _has_stopped(application: Application) -> bool:

@@ -11,7 +11,6 @@ import enum
 import hashlib
 import itertools
 import pickle
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -26,6 +25,7 @@ from sparkflow.commit.actions import TALLIED
 from sparkflow.commit.map_task import MapTask
 from sparkflow.commit.partials import fresh_id
 from sparkflow.commit.receipts import Receipt
+from sparkflow.engines.private import members
 from sparkflow.tasks.functions.site import Batches, Body, Records, TaskSite
 
 _SHARES = 8
@@ -105,8 +105,7 @@ class Trailer:
         assert context is not None
         self.task = context.partitionId(), context.taskAttemptId()
         self.retries = context.attemptNumber()
-        tagged = re.search(r"_Operation_([\w-]+)", context.getLocalProperty("spark.job.tags") or "")
-        self.operation = tagged[1] if tagged else None
+        self.operation = members.operation_of(context)
         first = {"rows": self.rows, "digest": self.digests.pop(0), "task": self.task}
         self.receipts += [replace(r, variant=variant_of(r), **first) for r in reported]  # type: ignore[arg-type]
         _reported.clear()

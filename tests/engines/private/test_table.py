@@ -137,12 +137,12 @@ def test_private_calls_stay_in_their_folders():
         if not file.startswith(PRIVATE)
         for name in private_names(file, tree) - {"pyspark.cloudpickle"}
     }
-    assert outside <= {("ml.py", "_dummy")}
+    assert outside == set()
 
 
 def test_every_private_name_and_import_has_a_row():
     unlisted = {file: private_names(file, tree) - listed(file) for file, tree in sources().items()}
-    assert {file: names for file, names in unlisted.items() if names and file != "ml.py"} == {}
+    assert {file: names for file, names in unlisted.items() if names} == {}
 
 
 def test_every_method_of_the_jvm_has_a_row():

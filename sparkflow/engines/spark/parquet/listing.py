@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 
 from pyspark.errors import PySparkException
@@ -12,7 +11,7 @@ from pyspark.sql import functions as sql
 from pyspark.sql.types import TimestampType
 
 from sparkflow.arrays.columns.frames import quoted
-from sparkflow.engines.private import late
+from sparkflow.engines.private import late, requests
 from sparkflow.engines.spark.parquet.files import changed
 
 _ZONE = "spark.sql.session.timeZone"
@@ -25,8 +24,7 @@ def listed(spark: SparkSession, paths: Sequence[str]) -> DataFrame:
 
 def files_of(frame: DataFrame) -> set[str]:
     """The URIs of the files that a frame reads now. There are none if it reads Spark's cache."""
-    # Spark Connect's `inputFiles` would keep its first answer, and the frame, for ever.
-    return set(inspect.unwrap(type(frame).inputFiles)(frame))
+    return set(requests.input_files(frame))
 
 
 def metadata_column(frame: DataFrame) -> str:
