@@ -247,15 +247,10 @@ TRAPS = {
         "ignoreCorruptFiles",
     ),
 }
-USUAL = [
-    "letter case",
-    "old dates, written as legacy",
-    "a partition column that the files have too",
-]
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("trap", TRAPS if LONG else USUAL)
+@pytest.mark.parametrize("trap", TRAPS)
 def test_where_the_readers_could_differ(spark, tmp_path, setting, trap, caplog):
     make, by, reason = TRAPS[trap]
     if trap == "a variant" and not hasattr(F, "parse_json"):
