@@ -44,7 +44,5 @@ require_venv() {
   # Modules are compiled as they are first imported. Without bytecode every worker starts slowly.
   unset PYTHONDONTWRITEBYTECODE
   export PATH="$venv/bin:$PATH" PYSPARK_PYTHON="$venv/bin/python"
-  # The pins are the newest that pip would choose, and sparkflow is tested with them.
-  export PYTHONWARNINGS="ignore:PySpark does not yet fully support pandas${PYTHONWARNINGS:+,$PYTHONWARNINGS}"
   export SPARK_LOCAL_IP=${SPARK_LOCAL_IP:-127.0.0.1}
 }
