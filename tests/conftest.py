@@ -51,11 +51,15 @@ def _is(item, *markers):
 
 
 def _turn(item):
-    """`own_spark("name")` groups the tests that ask for the same Spark."""
+    """`own_spark("name")` groups the tests that ask for the same Spark.
+
+    Spark Connect comes last, because PySpark starts no classic Spark in a process that has used it.
+    """
     own = list(item.iter_markers("own_spark"))
     return (
         bool(item.get_closest_marker("spark")),
         bool(own),
+        engines.CONNECT.mark in own,
         [mark.args for mark in own if mark.args],
     )
 
