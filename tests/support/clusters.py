@@ -82,7 +82,10 @@ class Sparks:
             command += [word for pair in settings.items() for word in ("--conf", "=".join(pair))]
             with (self.scratch / "connect.log").open("w") as log:
                 environment = os.environ | {"SPARK_HOME": pyspark.__path__[0]}
-                self._server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+                # Spark 4.0 keeps a session's artifacts in its working folder.
+                self._server = subprocess.Popen(
+                    command, cwd=self.scratch, env=environment, stdout=log, stderr=log
+                )
             self._key = "connect"
             wait_until(lambda: is_listening(port), "the Connect server")
             self._spark = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
