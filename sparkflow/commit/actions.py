@@ -68,6 +68,10 @@ class ActionLog(ReceiptLog):
         """Note the content of the whole input, found before an action."""
         self._known = self._known or content
 
+    def forget_input(self) -> None:
+        """Drop what `saw_input` was told, since the action itself has shown what it read."""
+        self._known = None
+
     def is_whole(self, run: Run) -> bool:
         """Whether a run is known to have read every row once, with no new look at the input."""
         return run.proven or run.outcome[:2] == self._known

@@ -70,6 +70,9 @@ class Watcher:
         doing = self._own.doing[-1] if self._own.doing else None
         used = {name: found for name in request.uses if (found := self.get(name))}
         first = {name for name, found in used.items() if not found.begun}
+        # A prompt server would need no look at these inputs, so a proven run overrules the look.
+        plain = all(use is Use.ALL and name in first for name, use in request.uses.items())
+        spare: list[ActionLog] = []
         for name, found in used.items():
             use, found.begun = request.uses[name], True
             # After another request a cache may report that one's receipts again.
@@ -78,6 +81,7 @@ class Watcher:
                 for phase, log in found.logs():
                     if not log.knows_input:
                         log.saw_input(phase.content())
+                        spare += [log] if plain else []
         yield
         for name, found in used.items():
             if request.uses[name] is Use.KEEP:
@@ -87,7 +91,7 @@ class Watcher:
         for name, found in (used if doing else self.kept | used).items():
             use = request.uses.get(name, Use.OTHER)
             try:
-                self._deliver(request, name, found, use, doing, first=name in first)
+                self._deliver(request, name, found, use, doing, spare, first=name in first)
             except Exception:  # raising here would fail an action that has done its work
                 _log.exception("an action's receipts could not be read")
                 for _, log in found.logs():
@@ -100,6 +104,7 @@ class Watcher:
         found: Observed,
         use: Use,
         doing: str | None,
+        spare: list[ActionLog],
         *,
         first: bool,
     ) -> None:
@@ -119,6 +124,9 @@ class Watcher:
         for phase, log in found.logs() if sent is not None else found.logs()[:1]:
             calls = last_attempts(r for t in trailers for r in t.receipts if r.phase == phase.id)
             proven = asked_all and (_is_unbroken(calls, retries) if calls else first)
+            if proven and log in spare:
+                spare.remove(log)
+                log.forget_input()
             peek = bool(doing) or use is Use.PEEK or cut
             log.add_run(Run(calls, asked_all and (first or bool(calls)), proven, peek))
 

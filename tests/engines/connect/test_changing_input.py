@@ -91,7 +91,9 @@ def test_a_source_grows_after_the_write(connect, before):
     connect.sql("drop table done")
 
 
-def test_a_filter_on_the_time_of_the_query(connect, tmp_path):
+@pytest.mark.parametrize("prompt", [True, False], ids=["4.3", "earlier"])
+def test_a_filter_on_the_time_of_the_query(connect, tmp_path, monkeypatch, prompt):
+    monkeypatch.setattr(runtime.cluster_of(connect).watcher, "_prompt", prompt)
     frame = connect.range(0, 1000, 1, 2).where("hash(id, current_timestamp()) % 2 = 0")
     total = sf.Variable(0, merge="sum")
     mapped = sf.map_blocks(lambda id: total.accumulate(id), frame, schema="")
