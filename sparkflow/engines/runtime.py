@@ -12,7 +12,7 @@ from sparkflow.commit.cluster import Cluster
 from sparkflow.engines.classic.cluster import ClassicCluster, settings_of
 from sparkflow.engines.connect.cluster import ConnectCluster
 from sparkflow.engines.local.cluster import LocalCluster
-from sparkflow.engines.private import jvm, members
+from sparkflow.engines.private import broadcasts, jvm, members
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.cache.folder import CacheSettings
@@ -109,7 +109,7 @@ def of(spark: SparkSession) -> Runtime:
 
 def pickling_cluster() -> SparkCluster | None:
     """The running cluster, if it is Spark that is pickling the caller just now."""
-    if (sc := jvm.running_context()) is None or not jvm.is_being_pickled_by_spark():
+    if (sc := jvm.running_context()) is None or not broadcasts.is_being_pickled_by_spark():
         return None
     return current().spark.get(sc) or cluster_of(SparkSession.builder.getOrCreate())
 

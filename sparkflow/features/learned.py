@@ -1,6 +1,6 @@
 """What each step learned, and how it applies to one record. `frames.py` does the same to blocks.
 
-The fields of these classes are the stored format, which docs/features.md defines.
+The fields of these classes are the stored format, which docs/formats.md defines.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Whether a `reduce` with a batch id is a replay. docs/checkpoints.md gives the rules.
+"""Whether a `reduce` with a batch id is a replay. docs/streams.md gives the rules.
 
 A query replays only its last batch, and only in a new run. So within one run, other code under the
 same id is a second map, and across runs it is the same map after an edit. Outside a stream nothing

@@ -21,7 +21,14 @@ import pyarrow as pa
 from sparkflow.arrays.arithmetic import NUMERIC, Array, DType
 from sparkflow.arrays.columns import vectors
 from sparkflow.arrays.columns.decode import relabelled, to_rows
-from sparkflow.arrays.columns.types import describe, is_number, is_variant, is_vector, normal
+from sparkflow.arrays.columns.types import (
+    by_name,
+    describe,
+    is_number,
+    is_variant,
+    is_vector,
+    normal,
+)
 from sparkflow.arrays.keys.casting import exact, is_list, list_lengths, null_mask, whole
 from sparkflow.arrays.keys.strings import is_bytes, is_text
 from sparkflow.errors import CastError
@@ -339,9 +346,9 @@ def _structs(rows: list[Any], nulls: Array | None, kind: pa.DataType, what: str)
         rows = [vars(row) if type(row).__name__ == "VariantVal" else row for row in rows]
     records = []
     for row in rows:
-        given = getattr(row, "__fields__", None) or getattr(row, "_fields", None) or names
-        if isinstance(row, tuple) and len(row) == len(given):
-            row = dict(zip(given, row, strict=True))
+        row = by_name(row)
+        if isinstance(row, tuple) and len(row) == len(names):
+            row = dict(zip(names, row, strict=True))
         if not isinstance(row, Mapping) or not row.keys() <= set(names):
             raise _unfit(row, kind, what)
         records.append(row)

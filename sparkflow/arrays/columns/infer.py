@@ -22,7 +22,15 @@ import pyarrow as pa
 from sparkflow.arrays.arithmetic import NUMERIC, DType
 from sparkflow.arrays.columns import vectors
 from sparkflow.arrays.columns.encode import from_pandas, unwrap
-from sparkflow.arrays.columns.types import VARIANT, VECTOR, describe, is_number, list_of, normal
+from sparkflow.arrays.columns.types import (
+    VARIANT,
+    VECTOR,
+    by_name,
+    describe,
+    is_number,
+    list_of,
+    normal,
+)
 from sparkflow.arrays.keys.casting import is_list
 from sparkflow.errors import CastError
 
@@ -121,8 +129,7 @@ def _value_type(value: Any, name: str) -> pa.DataType:
         return pa.timestamp("us")
     if isinstance(value, decimal.Decimal) and value.is_finite() and value.adjusted() >= 20:
         return pa.decimal128(38, max(37 - value.adjusted(), 0))
-    if fields := getattr(value, "__fields__", None) or getattr(value, "_fields", None):
-        value = dict(zip(fields, value, strict=True)) if isinstance(value, tuple) else value
+    value = by_name(value)
     if isinstance(value, Mapping):
         if not value:
             return pa.null()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import types as spark
@@ -205,3 +206,15 @@ def describe(kind: pa.DataType) -> str:
         return "vector" if is_vector(kind) else to_spark(kind).simpleString()
     except BadTypeError:
         return str(kind)
+
+
+def by_name(value: Any) -> Any:
+    """A `Row` or a tuple that names its fields, as a dict. Any other value is returned as it is."""
+    if isinstance(value, spark.Row):
+        try:
+            return value.asDict()
+        except TypeError:  # it was made without names
+            return value
+    if isinstance(value, tuple) and (fields := getattr(value, "_fields", None)):
+        return dict(zip(fields, value, strict=True))
+    return value

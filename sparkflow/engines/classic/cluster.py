@@ -22,7 +22,7 @@ from sparkflow.engines.classic import results
 from sparkflow.engines.classic.holding import ExecutorKeeper
 from sparkflow.engines.classic.lineage import Lineage
 from sparkflow.engines.classic.shipper import BroadcastShipper
-from sparkflow.engines.private import jvm
+from sparkflow.engines.private import jvm, scheduler
 from sparkflow.engines.spark import package
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.worker import DriverInfo, Visit
@@ -176,12 +176,14 @@ class ClassicCluster(SparkCluster):
         There is a frame for each resource profile, because a stage can have only one.
         An executor gets `per_core` partitions for each of its cores, or else one.
         """
-        live = jvm.executor_ids(self.sc)
+        live = scheduler.executor_ids(self.sc)
         known = self._placed.get(per_core)
         if known is None or known[0] != live:
-            profiles = jvm.executors(self.sc).values()
+            profiles = scheduler.executors(self.sc).values()
             frames = [
-                jvm.placed(self.spark, [e for e in some for _ in range(per_core * e.cores or 1)])
+                scheduler.placed(
+                    self.spark, [e for e in some for _ in range(per_core * e.cores or 1)]
+                )
                 for some in profiles
             ]
             anywhere = per_core * self.sc.defaultParallelism or 1  # local mode has no executors
@@ -193,7 +195,7 @@ class ClassicCluster(SparkCluster):
     def visit(
         self, work: ExecutorWork, layouts: ShippedData, shards: int, attempt: int, title: str
     ) -> Fetched:
-        before = jvm.executor_ids(self.sc)
+        before = scheduler.executor_ids(self.sc)
         # Spark promises no placement. After a miss, ask for every core twice.
         sources, executors = self.placed(per_core=2 if attempt else 0)
         with self.leases.held() as lease, self.titled(f"sparkflow {title}") as tag:
@@ -207,8 +209,8 @@ class ClassicCluster(SparkCluster):
             fetched = Fetched([note for part in parts for note in part.notes], total.result())
         if work is not _nothing and len(fetched.notes) < executors:
             # Spark's retry of a failed visit finds its executor taken, so it succeeds, empty.
-            for failure in jvm.task_failures(self.sc, tag):
-                _raise_unless_lost(failure, title, steady=jvm.executor_ids(self.sc) == before)
+            for failure in scheduler.task_failures(self.sc, tag):
+                _raise_unless_lost(failure, title, steady=scheduler.executor_ids(self.sc) == before)
         fetched.executors = executors
         return fetched
 

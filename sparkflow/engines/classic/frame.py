@@ -24,7 +24,7 @@ from sparkflow.engines.classic.pinned_phase import PinnedPhase
 from sparkflow.engines.classic.sampling import first_rows
 from sparkflow.engines.classic.splits import SplitInput
 from sparkflow.engines.frame import Found, Output
-from sparkflow.engines.private import jvm
+from sparkflow.engines.private import rdds
 from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet import direct
@@ -42,10 +42,10 @@ class ClassicFrame(SparkFrame):
             return first_rows(self.source, rows)
 
     def batches(self, frame: DataFrame) -> list[pa.RecordBatch]:
-        return jvm.collect_arrow(frame)
+        return rdds.collect_arrow(frame)
 
     def partitions(self, frame: DataFrame) -> int | None:
-        return jvm.partitions(frame)
+        return rdds.partitions(frame)
 
     def cached(self) -> DataFrame:
         same, every = self.source.select("*"), list(range(len(self.names)))

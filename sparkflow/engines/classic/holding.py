@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
-from sparkflow.engines.private import jvm
+from sparkflow.engines.private import jvm, scheduler
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -73,16 +73,16 @@ class _Blocks:
     def __init__(self, sc: SparkContext) -> None:
         self._sc = sc
         self._wanted: set[str] = set()
-        self._jobs: list[jvm.CachedBlocks] = []
+        self._jobs: list[scheduler.CachedBlocks] = []
         self._wait, self._next_try = _PAUSE, 0.0
 
     def want_all(self) -> None:
-        self._wanted = set(jvm.executor_ids(self._sc))
+        self._wanted = set(scheduler.executor_ids(self._sc))
         self._wait, self._next_try = _PAUSE, 0.0
 
     def place(self) -> None:
         """Start a job for the executors that have no block: it may have missed, or been evicted."""
-        unheld = self._wanted.intersection(jvm.executor_ids(self._sc))
+        unheld = self._wanted.intersection(scheduler.executor_ids(self._sc))
         for job in list(self._jobs):
             if not job.is_done():
                 unheld -= job.asked
@@ -95,9 +95,9 @@ class _Blocks:
             return
         self._next_try = time.monotonic() + self._wait
         self._wait = min(2 * self._wait, _LONGEST_WAIT)
-        for executors in jvm.executors(self._sc).values():
+        for executors in scheduler.executors(self._sc).values():
             if places := [executor for executor in executors if executor.id in unheld]:
-                self._jobs.append(jvm.CachedBlocks(self._sc, places))
+                self._jobs.append(scheduler.CachedBlocks(self._sc, places))
 
     def drop(self) -> None:
         for job in self._jobs:

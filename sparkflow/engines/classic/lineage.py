@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame
 
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import ReceiptLog
-from sparkflow.engines.private import jvm, plans
+from sparkflow.engines.private import jvm, plans, rdds
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -44,7 +44,7 @@ class Lineage:
             self._maps.add(mapped, number)
             self._phases[number] = phase
             if phase.log not in self._born:
-                self._born[phase.log] = jvm.next_rdd_id(self._sc)
+                self._born[phase.log] = rdds.next_rdd_id(self._sc)
         weakref.finalize(mapped, self._drop, number).atexit = False
 
     def _drop(self, number: int) -> None:

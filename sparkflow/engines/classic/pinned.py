@@ -13,7 +13,7 @@ from sparkflow.commit.map_task import MapTask
 from sparkflow.engines.classic.cluster import ClassicCluster
 from sparkflow.engines.classic.fixed import FixedInput
 from sparkflow.engines.frame import Output
-from sparkflow.engines.private import jvm, plans
+from sparkflow.engines.private import plans, rdds, scheduler
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet.direct import Feed
 from sparkflow.engines.spark.row_hash import row_hash
@@ -32,7 +32,7 @@ class PinnedInput(FixedInput):
                 "before observe(), and observe the last mapped frame instead"
             )
         with cluster.job("fix the input's partitions"):
-            self._rdd = jvm.PinnedRdd(frame)
+            self._rdd = rdds.PinnedRdd(frame)
         self._source, self._fields, self._hashed = frame, frame.schema.fields, hashed
         self.count = self._rdd.count
         self.barrier = self._rdd.is_barrier()
@@ -68,9 +68,9 @@ class PinnedInput(FixedInput):
         return self._rdd.is_read_once(stage)
 
     def doubt(self, stage: int, *, own: bool) -> str | None:
-        attempts = jvm.stage_attempts(self.cluster.sc, stage)
+        attempts = scheduler.stage_attempts(self.cluster.sc, stage)
         if attempts is None:
-            return None if own else "Spark no longer has its record"
+            return None if own else "Spark has no current record of it"
         if attempts > 1:
             return "Spark ran it in several attempts, between which its input may have changed"
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyspark.sql import DataFrame, types
 
 from sparkflow.arrays.columns.frames import quoted
-from sparkflow.engines.private import jvm
+from sparkflow.engines.private import rdds
 from sparkflow.engines.spark import wire
 
 _DRIVER_BYTES = 8 * 2**20  # rows that pass through the driver go out again inside one task
@@ -18,11 +18,11 @@ def first_rows(frame: DataFrame, rows: int) -> DataFrame:
     it out of memory, so they come as nulls, and then one task reads the partitions in turn.
     """
     if all(isinstance(field.dataType, wire.FIXED) for field in frame.schema):
-        return jvm.head(frame, rows).coalesce(1)
+        return rdds.head(frame, rows).coalesce(1)
     named = wire.renamed(frame)
     size = _total([_bytes(field.name, field.dataType) for field in named.schema])
     small = named.selectExpr(f"if({size} <= {_DRIVER_BYTES // rows}, struct(*), null) small")
-    fetched = jvm.head(small, rows)
+    fetched = rdds.head(small, rows)
     if fetched.where("small is null").isEmpty():
         return fetched.select("small.*").toDF(*frame.columns).coalesce(1)
     return frame.coalesce(1).limit(rows)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparkflow.engines.classic.lineage import Lineage
-from sparkflow.engines.private import jvm
+from sparkflow.engines.private import broadcasts, jvm
 from sparkflow.engines.spark.shipper import Inline, SparkShipper
 from sparkflow.errors import CacheError
 from sparkflow.files.cache import packing
@@ -40,7 +40,7 @@ class Broadcast:
     def open(self) -> Any:
         if not self._mapped:  # under spark.io.encryption.enabled there is no plain file
             return packing.unpack(b"".join(part.value for part in self.parts))
-        paths = [Path(jvm.broadcast_path(part)) for part in self.parts]
+        paths = [Path(broadcasts.broadcast_path(part)) for part in self.parts]
         try:
             return packing.load(paths[0] if len(paths) == 1 else _joined(paths))
         except (OSError, CacheError) as error:
@@ -75,8 +75,8 @@ class BroadcastShipper(SparkShipper):
         self._encrypted = jvm.flag(sc, "spark.io.encryption.enabled")
         self._lock = threading.Lock()
         self._sizes: weakref.WeakKeyDictionary[ShippedData, int] = weakref.WeakKeyDictionary()
-        self._dropped: collections.deque[jvm.BroadcastWatch] = collections.deque()
-        self._held: list[jvm.BroadcastWatch] = []  # dropped by Python, but not by the JVM
+        self._dropped: collections.deque[broadcasts.BroadcastWatch] = collections.deque()
+        self._held: list[broadcasts.BroadcastWatch] = []  # dropped by Python, but not by the JVM
 
     def ship(self, data: Any, what: str = "a function's data") -> ShippedData:
         packed = packing.Packed(data)
@@ -87,7 +87,7 @@ class BroadcastShipper(SparkShipper):
     def watched(self, data: Any) -> tuple[ShippedData, Callable[[bool], bool]]:
         # A frame derived from a map holds no Python object, but its plan holds the broadcast.
         shipped = self._broadcast(packing.Packed(data), "a manifest")
-        sc, watch = self._sc, jvm.BroadcastWatch(self._sc, shipped.parts[0], 0)
+        sc, watch = self._sc, broadcasts.BroadcastWatch(self._sc, shipped.parts[0], 0)
 
         def is_held(collect: bool) -> bool:
             if collect and jvm.is_running(sc):
@@ -108,9 +108,9 @@ class BroadcastShipper(SparkShipper):
             if self._encrypted:
                 broadcast = self._sc.broadcast(part.to_bytes())
             else:
-                broadcast = jvm.broadcast_file(self._sc, part)
+                broadcast = broadcasts.broadcast_file(self._sc, part)
             shipped.parts.append(broadcast)
-            watch = jvm.BroadcastWatch(self._sc, broadcast, part.size)
+            watch = broadcasts.BroadcastWatch(self._sc, broadcast, part.size)
             weakref.finalize(shipped, self._dropped.append, watch).atexit = False
         self._sizes[shipped] = packed.size
         return shipped
@@ -118,7 +118,7 @@ class BroadcastShipper(SparkShipper):
     def release(self, shipped: ShippedData) -> None:
         if isinstance(shipped, Broadcast) and jvm.is_running(self._sc):
             self._sizes.pop(shipped, None)
-            Path(jvm.broadcast_path(shipped.parts[0]) + _JOINED).unlink(missing_ok=True)
+            Path(broadcasts.broadcast_path(shipped.parts[0]) + _JOINED).unlink(missing_ok=True)
             for part in shipped.parts:
                 part.destroy(blocking=True)
 

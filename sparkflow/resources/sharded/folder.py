@@ -1,4 +1,4 @@
-"""A sharded table's folder, and the manifests of its versions. docs/sharded.md defines them."""
+"""A sharded table's folder, and the manifests of its versions. docs/formats.md defines them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The values that a table's keys start from. docs/training.md defines them, for every release.
+"""The values that a table's keys start from. docs/formats.md defines them, for every release.
 
 They take only arithmetic that IEEE 754 rounds exactly, because the last bits of a library's `log`
 differ between machines.

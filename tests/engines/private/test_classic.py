@@ -9,7 +9,17 @@ import pytest
 from pyspark.sql import functions as F
 
 import sparkflow as sf
-from sparkflow.engines.private import jvm, late, members, plans, releases, streams
+from sparkflow.engines.private import (
+    broadcasts,
+    jvm,
+    late,
+    members,
+    plans,
+    rdds,
+    releases,
+    scheduler,
+    streams,
+)
 from sparkflow.errors import BadTypeError
 from sparkflow.files.cache import packing
 from tests.engines.private.releases import release_error
@@ -43,7 +53,7 @@ def test_a_missing_member_names_the_releases(monkeypatch):
 
 def test_other_errors_are_not_blamed_on_the_release():
     with pytest.raises(AttributeError, match="NoneType"):
-        jvm.next_rdd_id(types.SimpleNamespace(_jsc=None))  # as after `stop`
+        rdds.next_rdd_id(types.SimpleNamespace(_jsc=None))  # as after `stop`
     with pytest.raises(BadTypeError, match=r"^its own$"), releases.checked:
         raise BadTypeError("its own")
 
@@ -123,10 +133,10 @@ def test_a_map_that_its_plan_does_not_show_is_refused(spark):
 def test_cached_blocks_are_found_on_this_release(spark):
     """The tests of dynamic allocation, which need these calls, run on one release alone."""
     sc = spark.sparkContext
-    (places,) = jvm.executors(sc).values()
-    blocks = jvm.CachedBlocks(sc, places)
+    (places,) = scheduler.executors(sc).values()
+    blocks = scheduler.CachedBlocks(sc, places)
     wait_until(blocks.is_done, "the job")
-    assert set() < blocks.holders() <= set(jvm.executor_ids(sc))
+    assert set() < blocks.holders() <= set(scheduler.executor_ids(sc))
     blocks.drop()
 
 
@@ -138,25 +148,25 @@ def test_the_failures_of_tasks_are_found_on_this_release(spark):
             spark.range(0, 1, 1, 1).selectExpr("raise_error('no good')").collect()
     finally:
         sc.removeJobTag("failing")
-    assert {"no good" in failure for failure in jvm.task_failures(sc, "failing")} == {True}
+    assert {"no good" in failure for failure in scheduler.task_failures(sc, "failing")} == {True}
 
 
 def test_a_missing_field_of_the_scheduler(spark):
-    scheduler = spark.sparkContext._jsc.sc().dagScheduler()
+    inner = spark.sparkContext._jsc.sc().dagScheduler()
     with release_error("NoSuchFieldException: gone"), releases.checked:
-        scheduler.getClass().getDeclaredField("gone")
+        inner.getClass().getDeclaredField("gone")
 
 
 def test_a_broadcast_that_spark_writes_in_another_way_is_refused(spark, monkeypatch):
     monkeypatch.setattr(pyspark.Broadcast, "__init__", lambda *arguments: None)
     with release_error("Broadcast.dump"):
-        jvm.broadcast_file(spark.sparkContext, packing.Packed(b"data"))
+        broadcasts.broadcast_file(spark.sparkContext, packing.Packed(b"data"))
 
 
 def test_a_udf_reads_the_same_table_if_sparks_pickling_goes_unnoticed(spark, monkeypatch):
     table = sf.HashTable(np.arange(20_000), np.arange(20_000) * 2, -1)
     counting(spark.range(1), sf.Variable(0, merge="sum"))  # which ships sparkflow
-    monkeypatch.setattr(jvm, "is_being_pickled_by_spark", lambda: False)
+    monkeypatch.setattr(broadcasts, "is_being_pickled_by_spark", lambda: False)
     twice = F.udf(lambda id: int(table[id]), "long")
     assert [row[0] for row in spark.range(1, 4, 1, 1).select(twice("id")).collect()] == [2, 4, 6]
 
@@ -178,3 +188,13 @@ def test_a_stream_that_does_not_name_its_query_is_refused(spark, monkeypatch, tm
     query.awaitTermination()
     assert seen == [(query.id, query.runId)]
     assert streams.running_query() is None
+
+
+def test_a_record_that_is_behind_does_not_vouch_for_a_stage(spark, monkeypatch, caplog):
+    rows = sf.Variable(0, merge="sum")
+    mapped = counting(spark.range(0, 100, 1, 2), rows)
+    mapped.collect()
+    monkeypatch.setattr(scheduler, "_catch_up", lambda sc: False)
+    with caplog.at_level("INFO", "sparkflow"):
+        assert sf.reduce(rows, mapped) == 100
+    assert "Spark has no current record" in caplog.text

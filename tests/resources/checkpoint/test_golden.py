@@ -114,7 +114,7 @@ def test_the_files_do_not_depend_on_the_hash(monkeypatch):
 
 
 def test_the_manuals_reader_needs_only_pyarrow():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.S)
     (code,) = (block for block in blocks if "def read_dataset" in block)
     assert "sf." not in code and "import sparkflow" not in code
     names = {}
