@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import sparkflow as sf
-from tests.engines.parquet.samples import last_read
-from tests.engines.parquet.test_verbs import either  # noqa: F401
+from tests.engines.spark.parquet.samples import last_read
+from tests.engines.spark.parquet.test_verbs import either  # noqa: F401
 
 # A data file and a file of the table's own, as each format's specification lays them out.
 TABLES = {

@@ -18,7 +18,7 @@ from sparkflow.arrays.columns.results import BATCH_BYTES
 from sparkflow.engines.spark import package
 from sparkflow.engines.spark.parquet import pages
 from sparkflow.engines.spark.parquet.conditions import Condition
-from tests.engines.parquet.test_reading import ID, ids, survey, written
+from tests.engines.spark.parquet.test_reading import ID, ids, survey, written
 
 WRITTEN = Path(__file__).parent / "written"
 INSTANT = pa.timestamp("us", "UTC")
@@ -69,7 +69,7 @@ def test_statistics_that_were_cut_short_do_not_end_the_process(tmp_path):
     field = pa.field("x", pa.binary())
     tests = [[Condition(field, "==", (values[1],), pa.binary())]]
     code = (
-        "import pickle, sys; from tests.engines.parquet.test_reading import ids, survey;"
+        "import pickle, sys; from tests.engines.spark.parquet.test_reading import ids, survey;"
         "given = pickle.load(sys.stdin.buffer); print(ids(survey(*given), given[2]))"
     )
     sent = pickle.dumps(([path], [field], tests))

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from sparkflow.engines.spark.parquet import readers
-from tests.engines.parquet import samples
+from tests.engines.spark.parquet import samples
 
 TABLE = samples.table(0, 30).drop_columns(["large", "coded", "fixed", "grid"])
 

@@ -22,7 +22,7 @@ from sparkflow.commit.scopes.server.service import Server
 from sparkflow.commit.scopes.server.settings import PREFIX, Settings, Token
 from sparkflow.errors import ServerError
 from sparkflow.resources.handle import driver_copy_of
-from tests.commit.server.servers import finish, is_listening
+from tests.commit.scopes.server.servers import finish, is_listening
 from tests.support.clusters import ROOT, wait_until
 
 
@@ -177,7 +177,7 @@ DRIVER = """
 import sys, threading
 import sparkflow as sf
 assert "pyarrow.flight" not in sys.modules
-from tests.commit.server.servers import Servers
+from tests.commit.scopes.server.servers import Servers
 servers, total = Servers(), sf.Variable(0, scope="global")
 server = servers.start(total)
 servers.task(total, server, timeout=1).assign_add(1)

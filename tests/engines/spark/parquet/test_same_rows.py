@@ -13,8 +13,8 @@ from pyspark.sql import functions as F
 
 import sparkflow as sf
 from tests import LONG
-from tests.engines.parquet import samples
-from tests.engines.parquet.samples import last_read, seen
+from tests.engines.spark.parquet import samples
+from tests.engines.spark.parquet.samples import last_read, seen
 from tests.support.engines import CONNECT
 
 SEEDS = range(2 if LONG else 1)

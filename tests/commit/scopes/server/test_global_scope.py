@@ -11,7 +11,7 @@ import sparkflow as sf
 from sparkflow.commit.scopes.server import driver
 from sparkflow.commit.scopes.server.settings import PREFIX
 from sparkflow.state.variable.value import VariableValue
-from tests.commit.server.servers import is_listening
+from tests.commit.scopes.server.servers import is_listening
 
 
 def running_server():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.commit.server.servers import Servers
+from tests.commit.scopes.server.servers import Servers
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pyspark.errors import AnalysisException
 
 import sparkflow as sf
 from sparkflow.engines import runtime
-from tests.engines.parquet.samples import last_read
+from tests.engines.spark.parquet.samples import last_read
 from tests.support.engines import CONNECT
 
 ROWS, TOTAL = 120, 7140

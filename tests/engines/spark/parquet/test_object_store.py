@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sparkflow as sf
-from tests.engines.parquet.samples import last_read
+from tests.engines.spark.parquet.samples import last_read
 from tests.files.stores.s3 import KEY, SECRET, bucket, s3  # noqa: F401
 
 pytestmark = pytest.mark.once

@@ -17,7 +17,7 @@ from sparkflow.resources.handle import driver_copy_of
 from sparkflow.state.copies.outputs import after_writes
 from sparkflow.tasks.functions.masking import masked
 from tests import LONG
-from tests.commit.server.servers import finish
+from tests.commit.scopes.server.servers import finish
 from tests.support.clusters import ROOT
 
 PUSHER = """

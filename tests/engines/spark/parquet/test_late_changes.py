@@ -9,8 +9,8 @@ import pytest
 from pyspark import cloudpickle
 
 import sparkflow as sf
-from tests.engines.parquet.samples import UTC, last_read
-from tests.engines.parquet.test_verbs import TOTAL, either, folder  # noqa: F401
+from tests.engines.spark.parquet.samples import UTC, last_read
+from tests.engines.spark.parquet.test_verbs import TOTAL, either, folder  # noqa: F401
 from tests.support.engines import CONNECT
 
 pytestmark = pytest.mark.spark

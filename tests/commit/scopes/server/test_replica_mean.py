@@ -8,7 +8,7 @@ from sparkflow.arrays.keys.store import Store
 from sparkflow.resources.handle import driver_copy_of
 from sparkflow.state.copies.driver import replace_all
 from sparkflow.state.variable.changes import VariableChanges
-from tests.commit.server.test_optimizers import path, state
+from tests.commit.scopes.server.test_optimizers import path, state
 
 
 @pytest.mark.contract

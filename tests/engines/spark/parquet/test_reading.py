@@ -17,7 +17,7 @@ from sparkflow.engines.spark.parquet.conditions import Condition
 from sparkflow.engines.spark.parquet.matching import Calendars
 from sparkflow.engines.spark.parquet.readers import checksum
 from sparkflow.engines.spark.parquet.survey import Survey, splits
-from tests.engines.parquet import samples
+from tests.engines.spark.parquet import samples
 from tests.support.schemas import struct_of
 
 ID = pa.field("id", pa.int64())
