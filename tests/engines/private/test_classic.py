@@ -190,11 +190,12 @@ def test_a_stream_that_does_not_name_its_query_is_refused(spark, monkeypatch, tm
     assert streams.running_query() is None
 
 
-def test_a_record_that_is_behind_does_not_vouch_for_a_stage(spark, monkeypatch, caplog):
-    rows = sf.Variable(0, merge="sum")
+def test_a_record_that_is_behind_does_not_vouch_for_a_stage(spark, monkeypatch):
+    sc, rows = spark.sparkContext, sf.Variable(0, merge="sum")
+    (stage,) = sc.parallelize([0], 1).map(lambda _: pyspark.TaskContext.get().stageId()).collect()
+    assert scheduler.stage_attempts(sc, stage) == 1
+    monkeypatch.setattr(scheduler, "_catch_up", lambda sc: False)
+    assert scheduler.stage_attempts(sc, stage) is None
     mapped = counting(spark.range(0, 100, 1, 2), rows)
     mapped.collect()
-    monkeypatch.setattr(scheduler, "_catch_up", lambda sc: False)
-    with caplog.at_level("INFO", "sparkflow"):
-        assert sf.reduce(rows, mapped) == 100
-    assert "Spark has no current record" in caplog.text
+    assert sf.reduce(rows, mapped) == 100

@@ -7,6 +7,7 @@ import csv
 import io
 import itertools
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -61,6 +62,8 @@ def _read_rows(lines: Lines, delimiter: str, quoting: bool | None) -> tuple[pa.A
         breaks = pc.count_substring_regex(table.flatten(), "[\r\n]").to_numpy()
         bounds += np.append(0, breaks.cumsum())[table.offsets.to_numpy()]
     if (row := int(bounds[-1])) < len(lines):
+        if sys.version_info < (3, 11) and "\0" in lines.text[row].as_py():
+            raise lines.fault(row, "Python 3.10 cannot split a line that has a NUL; remove it")
         raise lines.fault(
             row,
             f"{lines.show(row)} has a quote that does not close with its field; "

@@ -5,6 +5,7 @@ import csv
 import gzip
 import os
 import re
+import sys
 
 import pyarrow as pa
 import pytest
@@ -79,6 +80,15 @@ class TestBytes:
 def test_a_nul_is_kept_on_request(write_list):
     found = needs(vectors, write_list("a\0b 1\n"), encoding="utf-8", compression=None)
     assert found == {"a\0b": 1}
+
+
+def test_a_nul_in_a_file_of_columns(write_list):
+    path, options = write_list("c 2\na\0b 1\n"), {"encoding": "utf-8", "compression": None}
+    if sys.version_info >= (3, 11):
+        assert spaced(path, **options) == {"c": 2, "a\0b": 1}
+    else:
+        with pytest.raises(sf.SparkflowError, match="line 2: .*NUL"):
+            spaced(path, **options)
 
 
 def test_a_bad_byte_far_down_has_its_line(write_list):
