@@ -79,6 +79,7 @@ class Cover:
 
     def _reference(self) -> Reference:
         whole, rest = self._log.passes()
+        rest = self._log.with_empty_calls(rest, self._runner.reads_once)
         # Receipts of empty partitions can repeat, and so make a part of a run look whole.
         every = Pass(None, self._calls)
         parts = [one for one in whole if one.is_part_of(every) and not self._is_certain(one)]

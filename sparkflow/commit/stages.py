@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 
 from sparkflow.commit.choice import difference
 from sparkflow.commit.receipts import Content, Outcome, Receipt, ReceiptLog, outcome_of
@@ -69,6 +69,7 @@ class StageLog(ReceiptLog):
     def _forget(self) -> None:
         self._calls: dict[int, list[Receipt]] = {}
         self._empty: dict[int, list[tuple[int, int] | None]] = {}  # tasks of empty calls, by stage
+        self._unnamed: dict[int, list[Receipt]] = {}  # actions' latest empty calls, by task's index
         self._heard = collections.Counter[int]()  # partitions, by stage
         self._whole: list[int] = []  # the stages of actions that may have read every partition
         self._own: int | None = None  # the latest such stage of `reduce`
@@ -97,6 +98,9 @@ class StageLog(ReceiptLog):
         spared = [*self._whole, receipt.stage]
         if receipt.partition is None:
             self._empty.setdefault(receipt.stage, []).append(receipt.task)
+            if receipt.task and receipt.task[0] < self._count and not receipt.own:
+                latest = self._unnamed.setdefault(receipt.task[0], [])
+                latest[:] = [*latest[1 - _KEPT :], receipt]
             if len(self._empty) > _KEPT_STAGES:
                 stages = self._empty.keys() - spared
                 del self._empty[min(stages, key=lambda stage: (len(self._empty[stage]), stage))]
@@ -139,6 +143,31 @@ class StageLog(ReceiptLog):
                 for partition, calls in self._calls.items()
             }
         return whole, Pass(None, {partition: some for partition, some in rest.items() if some})
+
+    def with_empty_calls(self, rest: Pass, reads_once: Callable[[int], bool]) -> Pass:
+        """The `rest` of `passes` with its empty calls, if it then has every partition.
+
+        `toLocalIterator` reads a whole frame in a stage for each partition. An empty call has only
+        its task's index, which is the partition's number unless a union or a `coalesce` moved it.
+        """
+        with self._lock:
+            empty = {
+                index: [call for call in some if self._heard[call.stage] < self._count]
+                for index, some in self._unnamed.items()
+            }
+        reached = rest.calls.keys() | {index for index, some in empty.items() if some}
+        moved = any(c.task and c.task[0] != p for p, some in rest.calls.items() for c in some)
+        if moved or len(reached) < self._count:
+            return rest
+        calls = dict(rest.calls)
+        for index, some in empty.items():
+            named = rest.calls.get(index, [])
+            stages = {call.stage for call in named}
+            found = [c for c in some if c.stage not in stages and reads_once(c.stage)]
+            if found:
+                added = [replace(call, partition=index) for call in found]
+                calls[index] = sorted(named + added, key=lambda call: call.stage)
+        return Pass(None, calls) if len(calls) == self._count else rest
 
     def calls(self) -> dict[int, list[Receipt]]:
         """The receipts so far by partition, oldest first."""

@@ -27,6 +27,10 @@ def run(frame):
     frame.write.format("noop").mode("overwrite").save()
 
 
+def iterated(frame):
+    return list(frame.toLocalIterator())
+
+
 def changing(spark, trace, ids):
     """A frame of two partitions, whose rows are `ids(partition, lines in the trace)`."""
 
@@ -54,6 +58,48 @@ def test_two_complete_runs_that_differ_need_a_choice(spark, trace, first, second
     which, rows = ("first", first) if second == [2] else ("last", second)
     assert sf.reduce(total, mapped, run=which, recompute=False) == 10 + sum(rows)
     assert sf.reduce(total, mapped, recompute=False) == 10 + sum(rows)
+
+
+@pytest.mark.parametrize("had", [[10], []], ids=["some rows", "no rows"])
+@pytest.mark.parametrize("again", [None, run, iterated], ids=["alone", "a write", "an iterator"])
+def test_an_iterator_read_a_partition_that_has_since_been_filled(spark, trace, had, again):
+    total, mapped = summed(changing(spark, trace, lambda part, turn: [2] * turn if part else had))
+    assert len(iterated(mapped)) == len(had)
+    trace.add("again")
+    if again:
+        again(mapped)
+    for _ in range(2):
+        with pytest.raises(sf.SparkflowError, match="changed between runs.*run='first'"):
+            sf.reduce(total, mapped)
+    assert sf.reduce(total, mapped, run="first") == sum(had)
+
+
+@pytest.mark.parametrize("then", [run, iterated], ids=["a write", "an iterator"])
+def test_an_iterator_read_a_partition_that_has_since_been_emptied(spark, trace, then):
+    frame = changing(spark, trace, lambda part, turn: [2] * (1 - turn) if part else [10])
+    total, mapped = summed(frame)
+    iterated(mapped)
+    trace.add("again")
+    then(mapped)
+    with pytest.raises(sf.SparkflowError, match="changed between runs"):
+        sf.reduce(total, mapped)
+    assert sf.reduce(total, mapped, run="last") == 10
+
+
+@pytest.mark.parametrize("filled", ["0, 1, 2", "1, 3", "0, 1, 3", "1"])
+def test_iterators_over_empty_partitions_of_a_steady_input_agree(spark, filled):
+    total, mapped = summed(spark.range(0, 4, 1, 4).where(f"id in ({filled})"))
+    for frame in (mapped.coalesce(3), mapped, mapped.coalesce(2), mapped):
+        iterated(frame)
+    assert sf.reduce(total, mapped) == sum(map(int, filled.split(",")))
+
+
+def test_the_empty_tasks_of_a_union_do_not_stand_for_other_partitions(spark, trace):
+    total, mapped = summed(changing(spark, trace, lambda part, turn: [1, 2] if part else []))
+    first_task = lambda frame, n: spark.sparkContext.runJob(frame.rdd, list, [n])  # noqa: E731
+    assert first_task(mapped, 0) == []
+    assert first_task(spark.range(0, 1, 1, 1).union(mapped), 1) == []
+    assert sf.reduce(total, mapped) == 3
 
 
 @pytest.mark.parametrize("reduced_first", [False, True])
