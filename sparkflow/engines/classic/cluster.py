@@ -159,13 +159,11 @@ class ClassicCluster(SparkCluster):
         self.sc.addJobTag(tag)
         try:
             with (
+                jvm.on_interrupt(functools.partial(self.sc.cancelJobsWithTag, tag)),
                 jvm.local_properties(self.sc, {"spark.job.description": title}),
                 jvm.plain_interrupts(),
             ):
                 yield tag
-        except KeyboardInterrupt:
-            self.sc.cancelJobsWithTag(tag)
-            raise
         finally:
             if self.alive:
                 self.sc.removeJobTag(tag)

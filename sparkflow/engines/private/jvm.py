@@ -6,8 +6,9 @@ import contextlib
 import gc
 import json
 import signal
+import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pyspark
@@ -93,6 +94,29 @@ def local_properties(sc: SparkContext, properties: dict[str, str]) -> Iterator[N
         if is_running(sc):
             for name, earlier in before.items():
                 sc.setLocalProperty(name, earlier)  # type: ignore[arg-type]  # None unsets it
+
+
+@contextlib.contextmanager
+def on_interrupt(cancel: Callable[[], None]) -> Iterator[None]:
+    """Call the JVM to cancel some work after Ctrl-C, and then raise that interrupt.
+
+    Py4J answers Ctrl-C by having the JVM close a connection, and the next one can be lost with it.
+    The error of that call, in PySpark's own clean-up or here, must not replace the interrupt.
+    """
+    earlier = sys.exc_info()[1]  # the caller may itself be handling an interrupt
+    try:
+        yield
+    except BaseException as error:
+        cause: BaseException | None = error
+        while not (cause is None or cause is earlier or isinstance(cause, KeyboardInterrupt)):
+            cause = cause.__context__
+        if cause is None or cause is earlier:
+            raise
+        try:
+            cancel()
+        except Exception:  # the connection after a lost one is safe
+            cancel()
+        raise cause from None
 
 
 @contextlib.contextmanager
