@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import reprlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from sparkflow.files.manifest import Fields, get
@@ -23,20 +23,6 @@ class Mark:
     code: str  # a digest of the functions' code and of the columns that they take
     input: str  # a digest of the rows, and of the values that the functions capture
     run: str = ""  # differs for each start of a stream's query
-    version: int = field(default=2, compare=False)  # of the way in which the digests were made
-    # Version 1 digested sparkflow's own modules and code, so what it made of a map that has any
-    # cannot be made again. These say whether the two digests have any, and are not stored.
-    own_code: bool = field(default=False, compare=False)
-    own_input: bool = field(default=False, compare=False)
-
-    def hides_code_of(self, earlier: Mark) -> bool:
-        """Whether an earlier mark may have this one's code under another digest."""
-        return earlier.version == 1 and self.own_code
-
-    def may_replay(self, earlier: Mark) -> bool:
-        """Whether an earlier mark is this one in all that the two can be compared by."""
-        hides_input = earlier.version == 1 and self.own_input and self.code == earlier.code
-        return self == earlier or hides_input or self.hides_code_of(earlier)
 
 
 @dataclass(frozen=True)
@@ -112,7 +98,7 @@ class Batches:
             query: {
                 "ranges": list(map(list, ids.ranges)),
                 "names": sorted(ids.names),
-                "marks": [{"id": id, **_spell(mark)} for id, mark in ids.marks],
+                "marks": [{"id": id, **asdict(mark)} for id, mark in ids.marks],
             }
             for query, ids in self.queries.items()
         }
@@ -136,18 +122,14 @@ def _ids_from(fields: Fields) -> _Ids:
     pairs = all(len(span) == 2 for span in ranges) and all(type(end) is int for end in ends)
     if not pairs or ends != sorted(ends):
         raise ValueError(f"'ranges' is {reprlib.repr(ranges)}; expected ascending pairs of ids")
-    marks = [(get(each, "id", int, str), _mark_from(each)) for each in _list(fields, "marks", dict)]
-    return _Ids(tuple(map(tuple, ranges)), frozenset(names), tuple(marks))
-
-
-def _spell(mark: Mark) -> Fields:
-    version = {"version": mark.version} if mark.version > 1 else {}
-    return {"code": mark.code, "input": mark.input, "run": mark.run, **version}
-
-
-def _mark_from(fields: Fields) -> Mark:
-    code, input, run = (get(fields, key, str) for key in ("code", "input", "run"))
-    return Mark(code, input, run, get({"version": 1} | fields, "version", int))
+    marks = tuple(
+        (
+            get(each, "id", int, str),
+            Mark(*(get(each, key, str) for key in ("code", "input", "run"))),
+        )
+        for each in _list(fields, "marks", dict)
+    )
+    return _Ids(tuple(map(tuple, ranges)), frozenset(names), marks)
 
 
 def _list(fields: Fields, name: str, kind: type) -> list[Any]:

@@ -25,8 +25,6 @@ class _Map:
     source: Callable[[], str] | None
     rows: str = ""  # what `source` gave
     values: str = ""  # what `signature` gave
-    own_code: bool = False  # as in a `Mark`
-    own_input: bool = False
 
 
 _maps = weakref.WeakKeyDictionary[Phase, _Map]()
@@ -38,9 +36,7 @@ def note(phase: Phase, function: Callable[..., object], frame: Frame, columns: l
     signed = signature(function)
     names = [frame.names[position] for position in columns]
     optimizers = {resource.spec.id: _kind(resource) for resource in phase.resources}
-    _maps[phase] = _Map(
-        (signed.code, names), signed, optimizers, source, own_code=signed.calls_sparkflow
-    )
+    _maps[phase] = _Map((signed.code, names), signed, optimizers, source)
 
 
 def require_optimizers(phase: Phase) -> None:
@@ -65,7 +61,6 @@ def identify(phases: Iterable[Phase]) -> None:
             noted.rows, noted.source = source(), None
         if (signed := noted.signature) is not None:
             noted.values, noted.signature = signed.values(), None
-            noted.own_input = signed.holds_sparkflow
 
 
 def release(phases: Iterable[Phase]) -> None:
@@ -82,10 +77,4 @@ def code_of(phases: list[Phase]) -> str:
 def mark_of(phases: list[Phase], contents: list[tuple[int, int]], run: str) -> Mark:
     """The mark of some phases, which read these contents."""
     inputs = [(_maps[phase].values, _maps[phase].rows) for phase in phases]
-    return Mark(
-        code_of(phases),
-        fingerprint([inputs, contents]),
-        run,
-        own_code=any(_maps[phase].own_code for phase in phases),
-        own_input=any(_maps[phase].own_input for phase in phases),
-    )
+    return Mark(code_of(phases), fingerprint([inputs, contents]), run)

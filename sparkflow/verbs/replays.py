@@ -50,13 +50,11 @@ class Batch:
         applied = had.marks(self.query, self.id)
         if self.query != NO_QUERY:
             return bool(applied) and self._is_further(resource, self.mark(phases), applied)
-        if applied and not any(map(self.mark(phases).may_replay, applied)):
-            same = marks.code_of(phases) == applied[0].code
+        if applied and (mark := self.mark(phases)) not in applied:
+            same = mark.code == applied[0].code
             self._refuse(resource, "other rows or captured values" if same else "another function")
-        recent = had.marks(NO_QUERY)  # which stand in for an old batch's
-        mark = marks.mark_of(phases, [], self.run)  # only its code is compared, so no job runs
-        known = any(mark.code == each.code or mark.hides_code_of(each) for each in recent)
-        if recent and not known and not had.inherits(NO_QUERY, self.id):
+        recent = {mark.code for mark in had.marks(NO_QUERY)}  # which stand in for an old batch's
+        if recent and marks.code_of(phases) not in recent and not had.inherits(NO_QUERY, self.id):
             self._refuse(resource, "another function")
         return False
 
@@ -71,8 +69,7 @@ class Batch:
             self._refuse(resource, "other rows or captured values")
         if len(skipped) < len(earlier):
             return False
-        hidden = any(new.hides_code_of(old) for new in skipped for old in applied)
-        if {each.code for each in skipped} != set(earlier) and not hidden:
+        if {each.code for each in skipped} != set(earlier):
             self._refuse(resource, "other functions, before the query was restarted")
         return True
 

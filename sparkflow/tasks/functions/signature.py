@@ -43,12 +43,10 @@ class Signature:
     code: str  # with that of its helpers
     settings: str
     bulk: list[object]
-    calls_sparkflow: bool  # whether `code` has one of sparkflow's functions
-    holds_sparkflow: bool = False  # whether `values` has met one of its classes or functions
 
     def values(self) -> str:
         """The digest of all that the function captures. It reads the large values."""
-        return fingerprint([self.settings, *(_Lasting(item, self).text() for item in self.bulk)])
+        return fingerprint([self.settings, *(_Lasting(item).text() for item in self.bulk)])
 
 
 def signature(function: Callable[..., object]) -> Signature:
@@ -75,8 +73,7 @@ def signature(function: Callable[..., object]) -> Signature:
                 bulk.append(part)
             else:
                 parts += members
-    calls_sparkflow = any(map(_is_own_function, seen.values()))
-    return Signature(fingerprint(codes), fingerprint(values), bulk, calls_sparkflow)
+    return Signature(fingerprint(codes), fingerprint(values), bulk)
 
 
 def _is_own_function(item: object) -> TypeGuard[types.FunctionType]:
@@ -86,9 +83,8 @@ def _is_own_function(item: object) -> TypeGuard[types.FunctionType]:
 class _Lasting(Digest):
     """A fingerprint that a new run of the same program gives again."""
 
-    def __init__(self, item: object, signed: Signature) -> None:
+    def __init__(self, item: object) -> None:
         super().__init__(getattr(item, "__module__", None))
-        self._signed = signed
         self.add(item)
 
     def add(self, item: Any) -> None:
@@ -121,18 +117,16 @@ class _Lasting(Digest):
             return repr(item)
         hashing: object = type(item).__hash__
         by_identity = hashing is object.__hash__ or isinstance(item, weakref.ref)
-        return "" if by_identity else _Member(item, self._signed).text()
+        return "" if by_identity else _Member(item).text()
 
     def _function(self, function: types.FunctionType) -> list[Any]:
         if not is_sparkflows(function.__module__):
             return super()._function(function)
-        self._signed.holds_sparkflow = True
         return [function.__name__, *_closure(function)]
 
     def _class(self, kind: type) -> list[Any]:
         if not is_sparkflows(kind.__module__):
             return super()._class(kind)
-        self._signed.holds_sparkflow = True
         return [kind.__name__]
 
     def _identity(self, item: Any) -> str:

@@ -115,9 +115,9 @@ def own_objects():
 def test_digests_are_stored_so_they_do_not_change():
     """Those of plain values and loaders are as the releases before format 5 made them."""
     plain = signature(closure([1, np.arange(100), {frozenset("a")}, sf.cached(abs)]))
-    assert (plain.values(), plain.holds_sparkflow) == ("3f35c6775ec54150a2534d5f", False)
+    assert plain.values() == "3f35c6775ec54150a2534d5f"
     own = signature(closure(own_objects()))
-    assert (own.values(), own.holds_sparkflow) == ("a6e5accb3be99ea26996e785", True)
+    assert own.values() == "a6e5accb3be99ea26996e785"
 
 
 def test_sparkflows_own_code_and_modules_do_not_count(monkeypatch):
