@@ -1,0 +1,1 @@
+"""Writing Parquet files that Spark reads as it reads its own."""
