@@ -198,15 +198,15 @@ def _list(schema: pa.Schema) -> str:
     return ", ".join(f"{field.name}: {field.type}" for field in schema)
 
 
-def in_order(jobs: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
+def in_order(jobs: Iterable[Callable[[], T]], threads: int = _THREADS) -> Generator[T, None, None]:
     """The results of jobs, a few of which run ahead. None is left running at the end."""
     waiting = collections.deque(jobs)
     running: collections.deque[Future[T]] = collections.deque()
-    with ThreadPoolExecutor(_THREADS, "sparkflow-checkpoint") as pool:
+    with ThreadPoolExecutor(threads, "sparkflow-checkpoint") as pool:
         while waiting or running:
             # An exiting interpreter refuses threads, and `atexit` is a likely place to save.
             with contextlib.suppress(RuntimeError):
-                while waiting and len(waiting) + len(running) > 1 and len(running) < _THREADS:
+                while waiting and len(waiting) + len(running) > 1 and len(running) < threads:
                     running.append(pool.submit(waiting[0]))
                     waiting.popleft()
             yield running.popleft().result() if running else waiting.popleft()()

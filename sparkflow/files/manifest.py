@@ -7,7 +7,7 @@ import json
 import re
 import reprlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -58,12 +58,21 @@ def _first_line(rest: bytes) -> bytes:
 
 def encode(entries: dict[str, Entry]) -> bytes:
     """The manifest of these resources."""
-    resources = {
+    return seal({"format": FORMAT, "version": VERSION, "resources": fields_of(entries)})
+
+
+def fields_of(entries: Mapping[str, Entry]) -> Fields:
+    """Some resources, as a manifest stores them."""
+    return {
         keyword: entry.fields
         | {"data": {name: list(map(asdict, files)) for name, files in entry.data.items()}}
         for keyword, entry in entries.items()
     }
-    return seal({"format": FORMAT, "version": VERSION, "resources": resources})
+
+
+def entries_from(resources: Fields) -> dict[str, Entry]:
+    """The resources that a manifest stores so."""
+    return {keyword: _entry(get(resources, keyword, dict)) for keyword in resources}
 
 
 def read(folder: Location) -> dict[str, Entry]:
@@ -79,8 +88,7 @@ def read(folder: Location) -> dict[str, Entry]:
     data = place.read().to_pybytes()
     body = parse(place, data, FORMAT, VERSION)
     with blaming(place):
-        resources = get(body, "resources", dict)
-        entries = {keyword: _entry(get(resources, keyword, dict)) for keyword in resources}
+        entries = entries_from(get(body, "resources", dict))
         require_sealed(data)
     return entries
 

@@ -49,18 +49,30 @@ def executor_pid() -> int | None:
 def mark(top: Path, pid: int | None) -> None:
     """Say which process a cache folder lasts as long as. Without one it is never swept."""
     if pid is not None:
-        (top / "owner").write_text(f"{pid}\n{_namespace()}\n")
+        (top / "owner").write_text(signature(pid))
 
 
-def _is_dead(top: Path) -> bool:
+def signature(pid: int) -> str:
+    """What tells a process from those of other machines."""
+    return f"{pid}\n{_namespace()}\n"
+
+
+def has_ended(signed: str) -> bool:
+    """Whether the process with this signature is known to be dead."""
     try:
-        pid, namespace, _ = (top / "owner").read_text().split("\n")
-        if namespace == _namespace() and top.stat().st_uid == os.getuid():
+        pid, namespace, _ = signed.split("\n")
+        if namespace == _namespace():
             os.kill(int(pid), 0)  # sends no signal
     except ProcessLookupError:
         return True
-    except (OSError, ValueError):
-        pass  # in doubt, it stays
+    except (OSError, ValueError, OverflowError):
+        pass  # in doubt, its files stay
+    return False
+
+
+def _is_dead(top: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return top.stat().st_uid == os.getuid() and has_ended((top / "owner").read_text())
     return False
 
 

@@ -18,6 +18,11 @@ class DataFile:
     rows: int
     bytes: int
 
+    @property
+    def path(self) -> str:
+        """Where it is, from the folder of its dataset."""
+        return f"{self.folder}/{self.name}" if self.folder else self.name
+
 
 @dataclass(frozen=True)
 class Dataset:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sparkflow.errors import StorageError
 from sparkflow.files.stores import clients
 from sparkflow.files.stores.clients import Put
-from sparkflow.files.stores.remote import Remote
+from sparkflow.files.stores.location import Kind, Location
+from sparkflow.files.stores.remote import Remote, kind_of
 from sparkflow.files.stores.uris import resolve
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo
+
+_LONGEST = 1024  # bytes in the name of an object
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +31,34 @@ class InBucket(Remote):
 
     def make_folder(self) -> None:
         """Do nothing. pyarrow would mark every ancestor, which a role may not be allowed to."""
+
+    def _under(self, folders: list[str]) -> Iterator[tuple[str, int | Kind]]:
+        """One listing has them all, where each folder would take a request."""
+        from pyarrow.fs import FileSelector
+
+        if wanted := set(folders):
+            with self.doing("list"):
+                found = self.system.get_file_info(FileSelector(self.path, True, recursive=True))
+            for info in found:
+                path = info.path[len(self.path) + 1 :].rstrip("/")
+                if "/" in path and path.partition("/")[0] in wanted:
+                    yield path, kind_of(info)
+
+    def make_room(self, names: Collection[str]) -> None:
+        key = f"{self.path}/{max(names, key=len, default='')}".partition("/")[2]
+        if len(key.encode()) > _LONGEST:
+            raise StorageError(
+                f"cannot write to {self}: the name of an object there would have over {_LONGEST} "
+                "bytes; use a shorter path, or shorter partition values"
+            )
+
+    def _move(self, target: Location) -> None:
+        if target.size() is None:  # a second copy would look like a change to those who read it
+            self.system.copy_file(self.path, target.path)
+        self.delete()
+
+    def _make_parent(self, target: Location) -> None:
+        pass
 
     def claim(self) -> bool:
         self.make_folder()
@@ -109,6 +140,10 @@ class OnS3(InBucket):
         if self.client.settings["allow_bucket_creation"]:
             with self.doing("create"):
                 self.system.create_dir(self.path.partition("/")[0])
+
+    def drop_folder(self) -> None:
+        with contextlib.suppress(StorageError):
+            self.delete_if_empty()
 
     def _remove(self, folder: bool) -> None:
         if not folder:

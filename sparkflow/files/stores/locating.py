@@ -5,11 +5,11 @@ from __future__ import annotations
 from sparkflow.files.stores import clients
 from sparkflow.files.stores.buckets import InBucket, OnAzure, OnS3
 from sparkflow.files.stores.hdfs import OnHdfs
-from sparkflow.files.stores.location import DRAFT, Location
+from sparkflow.files.stores.location import DRAFT, Kind, Location
 from sparkflow.files.stores.remote import Remote
 from sparkflow.files.stores.uris import PathOrUri, resolve
 
-__all__ = ["DRAFT", "Location", "locate"]
+__all__ = ["DRAFT", "Kind", "Location", "locate"]
 
 
 def locate(location: PathOrUri, what: str, *, absolute: bool = False) -> Location:

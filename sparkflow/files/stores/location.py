@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import errno
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import BinaryIO, ClassVar, NoReturn, TypeVar
 
@@ -18,8 +19,16 @@ from sparkflow.files.stores.redaction import without_secrets
 
 DRAFT = ".draft"  # ends the name of whatever a killed `create` leaves behind
 _NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
+_MOVES = 4
 
 L = TypeVar("L", bound="Location")
+
+
+class Kind(enum.Enum):
+    """What a folder may hold besides regular files."""
+
+    FOLDER = enum.auto()
+    OTHER = enum.auto()  # such as a symbolic link, which is never followed
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,6 +117,95 @@ class Location:
                     if stat.S_ISREG((info := os.lstat(f"{self.path}/{name}")).st_mode):
                         found[name] = info.st_mtime
         return found
+
+    def entries(self) -> dict[str, int | Kind]:
+        """What is in this folder, with the size of each regular file."""
+        found: dict[str, int | Kind] = {}
+        with self.doing("list"):
+            for name in self._list(self.path):
+                with contextlib.suppress(FileNotFoundError):
+                    info = os.lstat(f"{self.path}/{name}")
+                    kind = Kind.FOLDER if stat.S_ISDIR(info.st_mode) else Kind.OTHER
+                    found[name] = info.st_size if stat.S_ISREG(info.st_mode) else kind
+        return found
+
+    def walk(self, skipped: str) -> Iterator[tuple[str, int | Kind]]:
+        """The `entries` at any depth, by their paths from here, except under one of its own."""
+        top = self.entries()
+        yield from top.items()
+        inner = [name for name, kind in top.items() if kind is Kind.FOLDER and name != skipped]
+        yield from self._under(inner)
+
+    def _under(self, folders: list[str]) -> Iterator[tuple[str, int | Kind]]:
+        for folder in folders:
+            yield from ((f"{folder}/{path}", kind) for path, kind in (self / folder).walk(""))
+
+    def real(self: L) -> L:
+        """The same place, by a path without links or dots."""
+        path = os.path.realpath(self.path).rstrip("/")
+        return replace(self, path=path, given=path, query="")
+
+    def parents(self: L) -> Iterator[L]:
+        """The folders above a `real` place, from the nearest."""
+        place = self
+        while "/" in place.path:
+            path, given = place.path.rpartition("/")[0], place.given.rpartition("/")[0]
+            yield (place := replace(place, path=path, given=given))
+
+    @property
+    def store(self) -> str:
+        """What tells its file system from others. It has no secret."""
+        return ""
+
+    def exists(self) -> bool:
+        """Whether anything has this name."""
+        return os.path.lexists(self.path or "/")
+
+    def make_room(self, names: Collection[str]) -> None:
+        """Make this folder in one that is there, and raise unless these files could come and go."""
+        with self.doing("write to"):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(self.path)
+            longest = max(names, key=len, default="")
+            with contextlib.suppress(FileNotFoundError):
+                os.lstat(f"{self.path}/{longest}")  # raises for a path that is too long
+            if not os.access(self.path, os.W_OK | os.X_OK) and os.path.lexists(self.path):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+    def move(self, target: Location) -> bool:
+        """Give this file a name that no other file gets, and tell whether it now has that name.
+
+        It may be repeated, and by several processes at once. It makes the folders that it needs.
+        """
+        with target.doing("move a file to"):
+            for _ in range(_MOVES):  # another writer may delete a folder while it is empty
+                try:
+                    self._move(target)
+                except OSError as error:
+                    if self.size() is None:
+                        return target.size() is not None
+                    failure = error
+                    with contextlib.suppress(FileNotFoundError, FileExistsError):
+                        self._make_parent(target)
+                else:
+                    return True
+            raise failure
+
+    def _move(self, target: Location) -> None:
+        os.rename(self.path, target.path)
+
+    def _make_parent(self, target: Location) -> None:
+        os.makedirs(os.path.dirname(target.path), exist_ok=True)
+
+    def mark(self) -> None:
+        """Make this empty file, unless it is there."""
+        with self.doing("write"), contextlib.suppress(FileExistsError), open(self.path, "xb"):
+            pass
+
+    def drop_folder(self) -> None:
+        """Delete this folder if it is empty, in a way that cannot take a file that arrives."""
+        with contextlib.suppress(OSError):
+            os.rmdir(self.path)
 
     def make_folder(self) -> None:
         """Make this folder, if it is not there."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import posixpath
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn
 
 import pyarrow as pa
 
 from sparkflow.errors import StorageError
-from sparkflow.files.stores.location import Location
-from sparkflow.files.stores.redaction import fail
+from sparkflow.files.stores.location import Kind, L, Location
+from sparkflow.files.stores.redaction import fail, without_secrets
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo, FileSystem
@@ -59,6 +61,38 @@ class Remote(Location):
     def _is_file(self, info: FileInfo) -> bool:
         return bool(info.is_file)
 
+    def entries(self) -> dict[str, int | Kind]:
+        with self.doing("list"):
+            return {info.base_name: kind_of(info) for info in self._entries(self.path)}
+
+    def real(self: L) -> L:
+        return self
+
+    @property
+    def store(self) -> str:
+        root = re.match(r"[^/]*//[^/]*", without_secrets(self.given))
+        return root[0] if root else self.system.type_name
+
+    def exists(self) -> bool:
+        return self.size() is not None or bool(self.names())
+
+    def make_room(self, names: Collection[str]) -> None:
+        self.make_folder()
+
+    def _move(self, target: Location) -> None:
+        self.system.move(self.path, target.path)
+
+    def _make_parent(self, target: Location) -> None:
+        self.system.create_dir(posixpath.dirname(target.path))
+
+    def mark(self) -> None:
+        if self.size() is None:
+            with self.doing("write"):
+                self.system.open_output_stream(self.path, None).close()
+
+    def drop_folder(self) -> None:
+        """Do nothing, since pyarrow deletes a folder with all that is in it by then."""
+
     def make_folder(self) -> None:
         self._refuse()
 
@@ -97,3 +131,8 @@ class Remote(Location):
 
     def _is_there(self) -> bool:
         return self._name in self.neighbours()
+
+
+def kind_of(info: FileInfo) -> int | Kind:
+    """A file's size, or what else it is."""
+    return int(info.size) if info.is_file else Kind.FOLDER

@@ -16,14 +16,13 @@ from sparkflow.commit.phase import Phase
 from sparkflow.commit.scopes.partition.driver import SnapshotDeployment
 from sparkflow.commit.spool import Spool
 from sparkflow.errors import BadValueError, DamagedError, SparkflowError, StorageError, WriteError
-from sparkflow.files import turns
 from sparkflow.files.batch_ids import Batches
 from sparkflow.files.log import Outcome
+from sparkflow.files.publishing import Publisher
 from sparkflow.files.stores.locating import Location
 from sparkflow.resources.sharded import caching, vacuum
 from sparkflow.resources.sharded.commit import Writer
 from sparkflow.resources.sharded.folder import Shard, TableFolder, Version
-from sparkflow.resources.sharded.publishing import Publisher, unknown
 from sparkflow.resources.sharded.runs import Staged
 from sparkflow.resources.sharded.staging import Maps
 from sparkflow.resources.sharded.task import ShardedBinding
@@ -186,7 +185,7 @@ class ShardedCopy(DurableCopy):
 
         def plan(base: Version) -> Change | None:
             if Outcome.UNKNOWN in map(self._merged.get, phases):
-                raise unknown(self.folder)
+                raise self.folder.unknown()
             new[:] = [phase for phase in phases if phase not in self._merged]
             if not new:
                 done()
@@ -258,11 +257,7 @@ class ShardedCopy(DurableCopy):
                 f"{self.spec.what} was opened inside a task, where it can only be read; "
                 "open it on the driver, before calling the verb"
             )
-        with (
-            self.merging,
-            self.lock,
-            contextlib.closing(turns.attempts(self.folder.queue)) as tries,
-        ):
+        with self.merging, self.lock, self._publisher.tries(self.spec.what) as tries:
             for _ in tries:
                 if (change := plan(base := self.latest())) is None:
                     return
@@ -270,10 +265,6 @@ class ShardedCopy(DurableCopy):
                 if version := self._publisher.attempt(base, made, heard):
                     self._take(version)
                     return
-        raise StorageError(
-            f"other writers committed to {self.spec.what} first, {turns.TRIES} times in a row, so "
-            "nothing was written; try again"
-        )
 
     def _made(self, base: Version, change: Change, prefix: str) -> Version | None:
         with self._unless_vacuumed(base):

@@ -15,10 +15,10 @@ from sparkflow.files.datasets import Dataset, Form
 from sparkflow.files.log import Entry, Log
 from sparkflow.files.manifest import Fields, File, count, get
 from sparkflow.files.stores.locating import Location
+from sparkflow.files.versions import DATA_FILE, Listing, VersionedFolder, new_prefix
 from sparkflow.resources.sharded.placement import MAX_SHARDS
 
 FORMAT, FORMAT_VERSION = "sparkflow-sharded-table", 2
-_LAYER = re.compile(r"([0-9a-f]{16})-(?:([0-9]+)-[0-9a-f]{16}-)?[0-9a-f]{32}\.arrow")
 _NO_BATCHES = Batches()
 
 
@@ -47,7 +47,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Version(Entry):
+class Version(Listing):
     """One manifest."""
 
     table: str
@@ -96,7 +96,7 @@ def _shard(fields: Fields) -> Shard:
 
 
 @dataclass(frozen=True)
-class TableFolder:
+class TableFolder(VersionedFolder[Version]):
     """The folder of one table, whose id starts the name of each data file and staged run."""
 
     place: Location
@@ -149,7 +149,7 @@ class TableFolder:
         Any other was whole once, and the version before it would lack a commit.
         """
         names, last = self.data.names(), version.following - 1
-        numbers = {int(match[2] or 0) for match in map(_LAYER.fullmatch, names) if match}
+        numbers = {int(match[2] or 0) for match in map(DATA_FILE.fullmatch, names) if match}
         if known is not None:
             numbers.add(known.number)
         if (
@@ -163,14 +163,25 @@ class TableFolder:
                 "it back from a copy, or delete it to give up that commit"
             )
 
-    def prepare(self) -> None:
-        """Make the folders."""
-        for place in (self.log.place, self.data, self.staging):
-            place.make_folder()
+    def prepare(self, base: Version) -> str:
+        if not base.keys:  # a copy of an empty table may lack its empty folders
+            for place in (self.log.place, self.data, self.staging):
+                place.make_folder()
+        return self.new_prefix(base.following)
 
     def new_prefix(self, number: int) -> str:
         """A start for the file names of one try at a version, or of one map that reads it."""
-        return f"{self.table}-{number}-{secrets.token_hex(8)}"
+        return new_prefix(self.table, number)
+
+    def made_for(self, name: str) -> int | None:
+        return made_for(self.table, name)
+
+    def unknown(self) -> StorageError:
+        return StorageError(
+            f"a commit to the sharded table in {self.place} was held up while many other writers "
+            "committed and vacuum deleted their versions, so it is not known whether it is there; "
+            "look at the table before you write it again, and give vacuum a longer grace"
+        )
 
     def write_file(self, prefix: str, forms: dict[str, Form], columns: list[Column]) -> File:
         """Store columns under a name of their own."""
@@ -192,5 +203,5 @@ def made_for(table: str, name: str) -> int | None:
 
     It is 0 for a file of format 1, whose name does not say, and None for what is not the table's.
     """
-    match = _LAYER.fullmatch(name)
+    match = DATA_FILE.fullmatch(name)
     return int(match[2] or 0) if match and match[1] == table else None

@@ -25,7 +25,7 @@ from sparkflow.resources.sharded import frames
 from sparkflow.resources.sharded.driver import ShardedCopy
 from sparkflow.resources.sharded.folder import Shard, TableFolder, Version
 from sparkflow.resources.sharded.placement import MAX_SHARDS
-from sparkflow.resources.sharded.publishing import Publisher
+from sparkflow.files.publishing import Publisher
 from sparkflow.resources.sharded.value import ShardedLayout, version_number
 from sparkflow.resources.tables import stored_form
 from sparkflow.resources.tables.mutable import MutableHashTable, mutable_layout

@@ -9,23 +9,9 @@ import weakref
 from collections.abc import Iterable, Iterator
 
 from sparkflow.errors import StorageError
-from sparkflow.files.datasets import in_order
 from sparkflow.files.stores.locating import Location
+from sparkflow.files.versions import discard, starting_with
 from sparkflow.resources.sharded.folder import TableFolder, Version
-
-
-def delete(places: Iterable[Location]) -> None:
-    """Delete files that nothing needs."""
-    with contextlib.suppress(StorageError):
-        collections.deque(in_order(place.delete for place in places), 0)
-
-
-def starting_with(place: Location, prefixes: Iterable[str]) -> list[Location]:
-    """The files in a folder that have these prefixes."""
-    with contextlib.suppress(StorageError):
-        if starts := tuple(prefixes):
-            return [place / name for name in place.names() if name.startswith(starts)]
-    return []
 
 
 @contextlib.contextmanager
@@ -36,7 +22,7 @@ def staging(folder: TableFolder, version: Version) -> Iterator[str]:
     try:
         yield prefix
     finally:
-        delete(starting_with(folder.staging, [prefix]))
+        discard(starting_with(folder.staging, [prefix]))
 
 
 def is_reduced(folder: TableFolder, prefix: str) -> bool:
@@ -87,7 +73,7 @@ class Maps:
                 (marks if kind is self._marked else runs).add(prefix)
         self._waiting -= runs
         self._marked -= marks
-        delete(self._files(runs, marks))
+        discard(self._files(runs, marks))
 
     def close(self) -> None:
         """Delete the files of all the maps. It starts no thread, because a finaliser calls it."""

@@ -9,9 +9,8 @@ import time
 import weakref
 from collections.abc import Callable
 
-from sparkflow.files import turns
-from sparkflow.files.datasets import in_order
-from sparkflow.resources.sharded.folder import TableFolder, Version, made_for
+from sparkflow.files.versions import delete_all
+from sparkflow.resources.sharded.folder import TableFolder, Version
 
 _lock = threading.Lock()
 _readers: list[tuple[str, int, Callable[[bool], bool]]] = []
@@ -38,15 +37,7 @@ def vacuum(folder: TableFolder, latest: Version, keep: int, grace: float) -> boo
     """
     before = time.time() - grace
     read = _still_read(folder, latest.number - keep)
-    # The manifests go first, so that a kill leaves no version that lacks its files.
-    kept = folder.log.prune(latest, keep, before, read)
-    needed = {file.name for version in kept for file in version.files()}
-    layers = [
-        folder.data / name
-        for name, written in folder.data.times().items()
-        if (number := made_for(folder.table, name)) is not None and name not in needed
-        if (number <= latest.number if number else written <= before)
-    ]
+    pruned = folder.prune(latest, keep, before, read)
     run = re.compile(rf"{folder.table}-([0-9]+)-[0-9a-f]{{16}}(-[0-9a-f]{{32}}\.run)?")
     runs = [
         place / name
@@ -54,9 +45,8 @@ def vacuum(folder: TableFolder, latest: Version, keep: int, grace: float) -> boo
         for name, written in place.times().items()
         if (match := run.fullmatch(name)) and int(match[1]) not in read and written <= before
     ]
-    list(in_order(place.delete for place in layers + runs))
-    turns.clear(folder.queue, before)
-    return bool(layers)
+    delete_all(runs)
+    return pruned
 
 
 def _still_read(folder: TableFolder, old: int) -> set[int]:

@@ -1,38 +1,58 @@
-"""One writer's commits to a table: each is in the log once, or leaves nothing behind."""
+"""One writer's commits to a folder: each is in the log once, or leaves nothing behind."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Generic
 
 from sparkflow.errors import StorageError
+from sparkflow.files import turns
 from sparkflow.files.log import Outcome, Proposal
-from sparkflow.resources.sharded import staging
-from sparkflow.resources.sharded.folder import TableFolder, Version
+from sparkflow.files.versions import V, VersionedFolder, discard, starting_with
 
 
 @dataclass(frozen=True, eq=False)
-class _Attempt:
-    proposal: Proposal[Version]
+class _Attempt(Generic[V]):
+    proposal: Proposal[V]
     prefix: str
     heard: Callable[[Outcome], None]
 
 
-class Publisher:
+class Publisher(Generic[V]):
     """It remembers a commit that was interrupted until it knows what became of it."""
 
-    def __init__(self, folder: TableFolder) -> None:
+    def __init__(self, folder: VersionedFolder[V]) -> None:
         self._folder, self._log = folder, folder.log
-        self._unsure: list[_Attempt] = []
-        self._own: Version | None = None
+        self._unsure: list[_Attempt[V]] = []
+        self._own: V | None = None
+
+    @property
+    def is_unsure(self) -> bool:
+        """Whether a commit that was interrupted may be in the log, or may yet get there."""
+        return bool(self._unsure)
+
+    @contextlib.contextmanager
+    def tries(self, what: str) -> Iterator[Iterator[None]]:
+        """This writer's turns to try a commit. They end in an error if others are always first."""
+
+        def limited(attempts: Iterator[None]) -> Iterator[None]:
+            yield from attempts
+            raise StorageError(
+                f"other writers committed to {what} first, {turns.TRIES} times in a row, so "
+                "nothing was written; try again"
+            )
+
+        with contextlib.closing(turns.attempts(self._folder.queue)) as attempts:
+            yield limited(attempts)
 
     def attempt(
         self,
-        base: Version,
-        change: Callable[[str], Version | None],
+        base: V,
+        change: Callable[[str], V | None],
         heard: Callable[[Outcome], None] = lambda outcome: None,
-    ) -> Version | None:
+    ) -> V | None:
         """Commit what `change` makes of `base`, or give None if another writer was quicker.
 
         `change` gets the prefix for its files, and gives None if it finds that it has lost. `heard`
@@ -49,18 +69,16 @@ class Publisher:
                 self.resolve()
             raise
         if outcome in (Outcome.OPEN, Outcome.UNKNOWN):
-            raise unknown(self._folder)
+            raise self._folder.unknown()
         return attempt.proposal.entry if outcome is Outcome.COMMITTED else None
 
     def _prepared(
         self,
-        base: Version,
-        change: Callable[[str], Version | None],
+        base: V,
+        change: Callable[[str], V | None],
         heard: Callable[[Outcome], None],
-    ) -> _Attempt | None:
-        prefix, attempt = self._folder.new_prefix(base.following), None
-        if not base.keys:
-            self._folder.prepare()  # a copy of an empty table may lack its empty folders
+    ) -> _Attempt[V] | None:
+        prefix, attempt = self._folder.prepare(base), None
         try:
             if (version := change(prefix)) is not None:
                 self._folder.data.sync()
@@ -69,10 +87,10 @@ class Publisher:
                 )
         finally:
             if attempt is None:  # only a listing finds what the tasks of a failed job wrote
-                staging.delete(staging.starting_with(self._folder.data, [prefix]))
+                discard(starting_with(self._folder.data, [prefix]))
         return attempt
 
-    def _publish(self, proposal: Proposal[Version]) -> Outcome:
+    def _publish(self, proposal: Proposal[V]) -> Outcome:
         try:
             return self._log.publish(proposal)
         except StorageError:
@@ -87,7 +105,7 @@ class Publisher:
         for attempt in list(self._unsure):
             self._conclude(attempt, self._log.outcome(attempt.proposal))
 
-    def _conclude(self, attempt: _Attempt, outcome: Outcome) -> None:
+    def _conclude(self, attempt: _Attempt[V], outcome: Outcome) -> None:
         if outcome is Outcome.OPEN:
             return
         version = attempt.proposal.entry
@@ -97,13 +115,4 @@ class Publisher:
             self._own = version
         elif outcome is Outcome.LOST:
             names = [file.name for file in version.files() if file.name.startswith(attempt.prefix)]
-            staging.delete(self._folder.data / name for name in names)
-
-
-def unknown(folder: TableFolder) -> StorageError:
-    """The error of a commit whose outcome the log no longer tells."""
-    return StorageError(
-        f"a commit to the sharded table in {folder.place} was held up while many other writers "
-        "committed and vacuum deleted their versions, so it is not known whether it is there; look "
-        "at the table before you write it again, and give vacuum a longer grace"
-    )
+            discard(self._folder.data / name for name in names)

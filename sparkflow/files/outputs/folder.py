@@ -1,0 +1,246 @@
+"""An output's hidden folder, and the manifests of its commits. docs/formats.md defines them."""
+
+from __future__ import annotations
+
+import reprlib
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from sparkflow.errors import DamagedError, StorageError
+from sparkflow.files import manifest
+from sparkflow.files.batch_ids import Batches
+from sparkflow.files.log import Entry, Log
+from sparkflow.files.manifest import Fields, File, count, get
+from sparkflow.files.outputs import names
+from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
+from sparkflow.files.stores.locating import Location
+from sparkflow.files.versions import DATA_FILE, Listing, VersionedFolder, new_prefix
+
+FORMAT, FORMAT_VERSION = "sparkflow-output", 1
+# Spark's pattern "out/*" leads into the hidden folder, where it passes over such names too.
+VERSIONS = f"{names.HIDDEN}/_versions"
+DONE = ".done"
+
+
+@dataclass(frozen=True)
+class Link:
+    """The quarantine of a commit."""
+
+    way: str  # from the output to it
+    removed: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Commit(Listing):
+    """One manifest. A quarantine has a log of its own, whose commits follow its output's."""
+
+    contents: Contents | None = None  # None where there is no output yet
+    output: str = ""  # an id, which a copy keeps
+    run: str = ""  # which staged the files that this commit adds
+    removed: Mapping[str, int] = field(default_factory=dict)  # the files that go, with their sizes
+    retired: tuple[str, ...] = ()  # the latest runs whose files were removed
+    quarantine: Link | None = None
+    owner: str | None = None  # in a quarantine's log, the way to its output
+
+    @property
+    def listed(self) -> tuple[DataFile, ...]:
+        """The Parquet files of its own folder."""
+        return self.contents.data.files if self.contents else ()
+
+    @property
+    def done(self) -> str:
+        """The name of the empty file which says that its files are in place."""
+        return f"{self.number:012}.{self.run}{DONE}"
+
+    def files(self) -> Iterator[File]:
+        if self.contents is not None:
+            for entry in (*self.contents.state.values(), *self.contents.starts.values()):
+                for files in entry.data.values():
+                    yield from files
+
+    def fields(self) -> Fields:
+        link = self.quarantine
+        return {
+            "output": self.output,
+            "owner": self.owner,
+            "run": self.run,
+            "removed": dict(self.removed),
+            "retired": list(self.retired),
+            "quarantine": link and {"way": link.way, "removed": dict(link.removed)},
+            "contents": self.contents and _contents_fields(self.contents),
+        }
+
+
+def _contents_fields(contents: Contents) -> Fields:
+    return {
+        "failed_rows": contents.failed_rows,
+        **contents.batches.fields(),
+        "state": manifest.fields_of(contents.state),
+        "starts": manifest.fields_of(contents.starts),
+        "data": _dataset_fields(contents.data),
+        "quarantine": contents.quarantine and _dataset_fields(contents.quarantine),
+    }
+
+
+def _dataset_fields(dataset: Dataset) -> Fields:
+    files = [{"path": file.path, "rows": file.rows, "bytes": file.bytes} for file in dataset.files]
+    return {"schema": dataset.schema, "partition_by": list(dataset.partition_by), "files": files}
+
+
+def _commit(entry: Entry, body: Fields) -> Commit:
+    output, run, retired = get(body, "output", str), get(body, "run", str), _texts(body, "retired")
+    owner = get(body, "owner", str, type(None))
+    only_claim = owner is not None and not run
+    for id in (output, *retired, *([] if only_claim else [run])):
+        if not names.RUN.fullmatch(id):
+            raise ValueError(f"the id {reprlib.repr(id)} is not 16 hex digits")
+    contents = get(body, "contents", dict, *([] if owner is None else [type(None)]))
+    link = get(body, "quarantine", dict, type(None))
+    commit = Commit(
+        None if contents is None else _contents(contents),
+        output,
+        run,
+        _removed(body),
+        retired,
+        None if link is None else Link(get(link, "way", str), _removed(link)),
+        owner,
+        **vars(entry),
+    )
+    _require_apart(commit.listed, commit.removed)
+    if commit.contents and commit.contents.quarantine:
+        if commit.quarantine is None:
+            raise ValueError("it has quarantined rows, and no quarantine")
+        _require_apart(commit.contents.quarantine.files, commit.quarantine.removed)
+    return commit
+
+
+def _require_apart(files: tuple[DataFile, ...], removed: Mapping[str, int]) -> None:
+    if len({file.path for file in files}.union(removed)) < len(files) + len(removed):
+        raise ValueError("it lists a file twice")
+
+
+def _contents(fields: Fields) -> Contents:
+    quarantine = get(fields, "quarantine", dict, type(None))
+    return Contents(
+        _dataset(get(fields, "data", dict)),
+        None if quarantine is None else _dataset(quarantine),
+        count(fields, "failed_rows"),
+        Batches.from_fields(fields),
+        manifest.entries_from(get(fields, "state", dict)),
+        manifest.entries_from(get(fields, "starts", dict)),
+    )
+
+
+def _dataset(fields: Fields) -> Dataset:
+    schema, files = get(fields, "schema", dict), []
+    for column in get(schema, "fields", list):
+        get(column, "name", str)
+        get(column, "type", str, dict)
+    for file in get(fields, "files", list):
+        if not names.is_data(path := get(file, "path", str)):
+            raise _misnamed(path)
+        folder, _, name = path.rpartition("/")
+        files.append(DataFile(folder, name, count(file, "rows"), count(file, "bytes")))
+    return Dataset(schema, _texts(fields, "partition_by"), tuple(files))
+
+
+def _removed(fields: Fields) -> dict[str, int]:
+    removed = get(fields, "removed", dict)
+    for path in removed:
+        if not (names.is_data(path) or names.is_marker(path)):
+            raise _misnamed(path)
+    return {path: count(removed, path) for path in removed}
+
+
+def _misnamed(path: str) -> ValueError:
+    return ValueError(
+        f"it lists {path[:200]!r}, which points outside its folder or is no Parquet file's name"
+    )
+
+
+def _texts(fields: Fields, name: str) -> tuple[str, ...]:
+    items = get(fields, name, list)
+    if any(type(item) is not str for item in items):
+        raise ValueError(f"{name!r} is {reprlib.repr(items)}; expected a list of str")
+    return tuple(items)
+
+
+@dataclass(frozen=True)
+class OutputFolder(VersionedFolder[Commit]):
+    """The folder of an output, or of a quarantine."""
+
+    place: Location
+
+    @property
+    def hidden(self) -> Location:
+        """Where all is that readers should not see."""
+        return self.place / names.HIDDEN
+
+    @property
+    def log(self) -> Log[Commit]:
+        return Log(self.place / VERSIONS, FORMAT, FORMAT_VERSION, _commit)
+
+    @property
+    def data(self) -> Location:
+        return self.hidden / "_state"
+
+    @property
+    def queue(self) -> Location:
+        return self.hidden / "_queue"
+
+    @property
+    def runs(self) -> Location:
+        """Where writers stage their files."""
+        return self.hidden / "_runs"
+
+    def latest(self, known: Commit | None = None) -> Commit:
+        """The newest commit, which has the number 0 if there is none."""
+        found = self.log.latest(known if known and known.number else None)
+        if found.empties if found else self.log.empty_start():
+            raise DamagedError(
+                f"{self.log.manifest(found.following - 1 if found else 1)} is damaged: it is "
+                "empty; put it back from a copy, or delete the folder and write it again"
+            )
+        return found or Commit()
+
+    def is_latest(self, commit: Commit) -> bool:
+        """Whether nobody has committed since."""
+        return self.latest(commit).head == commit.head
+
+    def is_finished(self, commit: Commit) -> bool:
+        """Whether a commit's files were moved into place."""
+        return not commit.run or (self.log.place / commit.done).size() is not None
+
+    def prepare(self, base: Commit) -> str:
+        for place in (self.log.place, self.data):  # a copy may lack its empty folders
+            if not place.exists():
+                place.make_folder()
+        return new_prefix(base.output or secrets.token_hex(8), base.following)
+
+    def made_for(self, name: str) -> int | None:
+        match = DATA_FILE.fullmatch(name)  # each of several first writers has an id of its own
+        return int(match[2]) if match and match[2] else None
+
+    def unknown(self) -> StorageError:
+        return StorageError(
+            f"a commit to {self.place} was held up while many other writers committed, so it is "
+            "not known whether it is there; look at the output before you write these rows again, "
+            "or append with a batch_id, which makes it safe to repeat a write"
+        )
+
+
+def state_folder(place: Location) -> Location:
+    """Where the files are that `Contents.state` and `Contents.starts` list."""
+    return OutputFolder(place).data
+
+
+def manifest_of(place: Location, commit: Commit) -> Location:
+    """Where a commit's manifest is."""
+    return OutputFolder(place).log.manifest(commit.number)
+
+
+def find(place: Location) -> Commit | None:
+    """The latest commit, or None if this is no output. It changes nothing."""
+    commit = OutputFolder(place).latest()
+    return commit if commit.number and commit.owner is None else None

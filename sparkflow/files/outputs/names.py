@@ -1,0 +1,57 @@
+"""The names of the files that an output may hold. None of them can lead out of it."""
+
+from __future__ import annotations
+
+import re
+
+HIDDEN = "_sparkflow"
+SUCCESS = "_SUCCESS"
+RUN = re.compile(r"[0-9a-f]{16}")
+
+_HIVE = r"[^/\0=]+=[^/\0]*"
+_DATA = r"[^/\0_.][^/\0]*\.(?:parquet|parq|pq)"
+_MARKER = r"_SUCCESS|_metadata|_common_metadata|_(?:started|committed)_\w+|\.[^/\0]+\.crc"
+_FOLDER = re.compile(rf"{_HIVE}(?:/{_HIVE})*")
+_DATA_PATH = re.compile(rf"(?:{_HIVE}/)*{_DATA}")
+_MARKER_PATH = re.compile(rf"(?:{_HIVE}/)*(?:{_MARKER}|[^/\0]+_\$folder\$|\.DS_Store)")
+_OWN = re.compile(r"part-[0-9]+-[0-9]+-[0-9]+-([0-9a-f]{16})-[0-9a-f]{12}\.parquet")
+
+
+def is_folder(path: str) -> bool:
+    """Whether a path is made of Hive folders."""
+    return bool(_FOLDER.fullmatch(path))
+
+
+def is_data(path: str) -> bool:
+    """Whether a path is that of a Parquet file which readers see."""
+    return bool(_DATA_PATH.fullmatch(path))
+
+
+def is_marker(path: str) -> bool:
+    """Whether a path is that of a file without rows, which programs leave beside Parquet files."""
+    return bool(_MARKER_PATH.fullmatch(path))
+
+
+def data_name(number: int, task: int, serial: int, run: str, attempt: str) -> str:
+    """What a data file is called. `number` is that of the commit that its run expects to make."""
+    return f"part-{number:08}-{task:06}-{serial:05}-{run}-{attempt}.parquet"
+
+
+def run_of(name: str) -> str | None:
+    """The run that wrote a data file, unless another program did."""
+    match = _OWN.fullmatch(name)
+    return match[1] if match else None
+
+
+def staged_name(name: str) -> str:
+    """What a data file is called until it is committed. No reader's pattern takes it for data."""
+    return name.removesuffix(".parquet") + ".staged"
+
+
+def folders_of(paths: list[str]) -> list[str]:
+    """The folders above some files, each after those that hold it."""
+    found: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in found:
+            found.add(path)
+    return sorted(found)

@@ -1,0 +1,114 @@
+"""Moving the files of a commit into place. Anybody may do it, again, and beside others.
+
+A commit is made only after the one before it is in place, and no two files ever share a name. So
+a process that is slow finds nothing left to move, and deletes only files that stay removed.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Mapping
+
+from sparkflow.errors import BadValueError, DamagedError
+from sparkflow.files.datasets import in_order
+from sparkflow.files.outputs import names
+from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.outputs.folder import Commit, OutputFolder
+from sparkflow.files.stores.locating import Location
+from sparkflow.files.versions import delete_all
+
+_REQUESTS = 16  # that a store is sent at a time
+
+
+def added(files: Iterable[DataFile], run: str) -> list[DataFile]:
+    """Those of some files that a run staged."""
+    return [file for file in files if run in file.name and names.run_of(file.name) == run]
+
+
+def make_room(place: Location, new: list[DataFile], removed: Mapping[str, int]) -> None:
+    """Before a commit, make its folders, and raise for whatever would stop its files."""
+    paths = [*(file.path for file in new), *removed]
+    inside = collections.defaultdict(list)
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        inside[folder].append(name)
+    folders = names.folders_of(paths)
+    place.make_room(inside[""])
+    for folder in folders:
+        (place / folder).make_room(inside[folder])
+    if not place.is_remote:
+        listed = functools.cache(lambda parent: set((place / parent).names()))
+        for folder in folders:
+            parent, _, name = folder.rpartition("/")
+            if name not in listed(parent) and (place / folder).exists():
+                if name not in (place / parent).names():
+                    raise BadValueError(
+                        f"the file system of {place} takes {folder!r} for another partition's "
+                        "folder, as it ignores case or accents, so nothing was committed; write "
+                        "elsewhere, or make such values equal"
+                    )
+
+
+def drop_folders(place: Location, folders: Iterable[str]) -> None:
+    """Delete those of some Hive folders that are empty."""
+    for folder in sorted(folders, reverse=True):
+        (place / folder).drop_folder()
+
+
+def finish(folder: OutputFolder, commit: Commit) -> None:
+    """Move a commit's files into place, delete those that it removes, and note that it is done."""
+    place, staging = folder.place, folder.runs / commit.run
+    new = added(commit.listed, commit.run)
+    filled = names.folders_of([file.path for file in new])
+    emptied = names.folders_of(list(commit.removed))
+    for each in (staging, *(place / path for path in {*filled, *emptied})):
+        if each.is_link():
+            raise BadValueError(f"{each} is a link, which may lead out of {place}; move it away")
+    if commit.removed:
+        (place / names.SUCCESS).delete()
+    moves = [
+        functools.partial((staging / names.staged_name(file.name)).move, place / file.path)
+        for file in new
+    ]
+    moved = _each(place, moves)
+    if (latest := folder.latest(commit)).head != commit.head:
+        # An object store moves by copying, and a copy may arrive after a later commit's delete.
+        kept = {file.path for file in latest.listed}
+        delete_all(place / file.path for file in new if file.path not in kept)
+        if folder.is_finished(latest):
+            (place / names.SUCCESS).mark()
+        return
+    if not all(moved):
+        raise DamagedError(
+            f"{place / new[moved.index(False)].path} is missing, and so is the file that was "
+            f'staged for it; put it back from a copy, or write {place} with mode="overwrite"'
+        )
+    _sync(place, filled)
+    if commit.removed:
+        _each(place, [functools.partial(_remove, folder, commit, path) for path in commit.removed])
+        _sync(place, emptied)
+        drop_folders(place, set(emptied) - set(filled))
+    (place / names.SUCCESS).mark()
+    (folder.log.place / commit.done).mark()
+
+
+def _remove(folder: OutputFolder, commit: Commit, path: str) -> bool:
+    """Delete a file, unless another program may have used its name again since the commit."""
+    file = folder.place / path
+    if names.run_of(path.rpartition("/")[2]) is None:
+        if file.size() != commit.removed[path] or folder.is_finished(commit):
+            return False
+        if not folder.is_latest(commit):
+            return False
+    file.delete()
+    return True
+
+
+def _sync(place: Location, folders: list[str]) -> None:
+    if not place.is_remote:
+        collections.deque(in_order((place / folder).sync for folder in ("", *folders)), 0)
+
+
+def _each(place: Location, jobs: Iterable[Callable[[], bool]]) -> list[bool]:
+    return list(in_order(jobs, _REQUESTS)) if place.is_remote else [job() for job in jobs]

@@ -1,0 +1,202 @@
+"""The files that one write stages, and deleting those of writes that have ended.
+
+A run may commit only while its lease is there, and anybody may take the lease away. Before each
+try at a commit, the run leaves a note of that commit's number, and then looks for its lease. So
+the files of a run without a lease are of no use once the log has finished every noted number.
+That holds even if the run was taken for dead by mistake.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from sparkflow.errors import StorageError
+from sparkflow.files.cache import orphans
+from sparkflow.files.outputs import names
+from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.stores.locating import Kind, Location
+from sparkflow.files.versions import delete_all
+
+_BEAT = 60.0  # seconds between two signs of life
+_SILENCE = 900.0  # seconds without one, after which a run is taken for dead
+_TRIES = 5
+_NAME = re.compile(r"([0-9a-f]{16})(?:\.lease|\.([0-9]{1,18})\.(beat|try))?")
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Where the tasks of one run write the files of one folder. It is pickled to them."""
+
+    runs: Location
+    run: str
+    number: int  # of the commit that the run expects to make
+    shown: str  # the folder, for messages
+
+    @property
+    def place(self) -> Location:
+        """The run's own folder."""
+        return self.runs / self.run
+
+    @property
+    def lease(self) -> Location:
+        """The file that is there for as long as the run may commit."""
+        return self.place.plus(".lease")
+
+    def require_reach(self) -> None:
+        """Raise unless this process sees the run."""
+        if self.lease.size() is None:
+            raise StorageError(
+                f"a task does not see the files that the driver made in {self.shown}, so the "
+                "executors do not share that folder, or the write has ended; give a path that "
+                "every machine has mounted, or a URI such as s3://bucket/path"
+            )
+
+    def files(self, task: int) -> Iterator[tuple[str, Location]]:
+        """The final names of one attempt's data files, and where to write each meanwhile."""
+        attempt = secrets.token_hex(6)
+        for serial in itertools.count():
+            name = names.data_name(self.number, task, serial, self.run, attempt)
+            yield name, self.place / names.staged_name(name)
+
+    def scratch(self) -> Iterator[tuple[str, Location]]:
+        """The names and places of files that go with the run."""
+        while True:
+            name = f"{secrets.token_hex(16)}.scratch"
+            yield name, self.place / name
+
+    def open(self) -> None:
+        """Take the lease, and make the run's folder."""
+        for left in reversed(range(_TRIES)):
+            try:
+                self.runs.make_folder()
+                with self.lease.writing(durable=False) as file:
+                    file.write(orphans.signature(os.getpid()).encode())
+                break
+            except StorageError:  # a first write that fails deletes the folders that are empty
+                if not left or self.runs.exists():
+                    raise
+        self.place.make_folder()
+
+    def require_staged(self, files: Iterable[DataFile]) -> None:
+        """Raise unless these files are whole, and put their names on the disk."""
+        found = self.place.entries()
+        for file in files:
+            name = names.staged_name(file.name)
+            if file.bytes != found.get(name) and file.bytes != (self.place / name).size():
+                raise StorageError(
+                    f"{self.place / name} is not as a task wrote it, so nothing was committed; "
+                    "see that every machine has the same folder there, and write again"
+                )
+        self.place.sync()
+        self.runs.sync()
+
+
+@dataclass(frozen=True)
+class Run:
+    """One write. Its lease in the output is the one that counts."""
+
+    rows: Staging
+    quarantined: Staging | None
+
+    @property
+    def id(self) -> str:
+        """What the names of its files have in common."""
+        return self.rows.run
+
+    def note(self, number: int) -> Location:
+        """The file which says that the run may make the commit with this number."""
+        return self.rows.place.plus(f".{number}.try")
+
+    def require_lease(self) -> None:
+        """Raise if another writer has taken the run for dead."""
+        if self.rows.lease.size() is None:
+            raise StorageError(
+                f"the files that this write staged in {self.rows.shown} were deleted, by hand or "
+                f"by another writer after {_SILENCE / 60:.0f} minutes without a sign of life from "
+                "this one, so nothing was committed; write again"
+            )
+
+    @contextlib.contextmanager
+    def beating(self) -> Iterator[None]:
+        """Give signs of life during a block."""
+        ended = threading.Event()
+
+        def beat() -> None:
+            beats: list[Location] = []
+            for count in itertools.count():
+                if ended.wait(_BEAT):
+                    return
+                with contextlib.suppress(StorageError):
+                    (new := self.rows.place.plus(f".{count}.beat")).mark()
+                    beats.append(new)
+                    if len(beats) > 2:  # a listing could miss both a new one and the only other
+                        beats.pop(0).delete()
+
+        thread = threading.Thread(target=beat, name="sparkflow-write", daemon=True)
+        try:
+            with contextlib.suppress(RuntimeError):  # an exiting interpreter refuses threads
+                thread.start()
+            yield
+        finally:
+            ended.set()
+            if thread.is_alive():
+                thread.join()
+
+
+def ended(runs: Location, own: str, more: Iterable[str] = ()) -> dict[str, int]:
+    """Take the leases of dead runs. Gives each run without one, and the last number it has noted.
+
+    `more` are runs that may have left nothing in this folder.
+    """
+    found = {*ids(runs), *more} - {own}
+    if not found:
+        return {}
+    signs: dict[str, float] = {}
+    for name, written in runs.times().items():
+        if match := _NAME.fullmatch(name):
+            signs[match[1]] = max(written, signs.get(match[1], written))
+    now = signs.get(own, 0.0)  # by the store's clock, which this machine's may not agree with
+    over = {run for run in found if _has_ended(runs / f"{run}.lease", now - signs.get(run, now))}
+    noted = dict.fromkeys(over, 0)
+    for match in filter(None, map(_NAME.fullmatch, runs.names() if over else ())):
+        if match[1] in over and match[3] == "try":
+            noted[match[1]] = max(noted[match[1]], int(match[2]))
+    return noted
+
+
+def _has_ended(lease: Location, silence: float) -> bool:
+    try:
+        signed = lease.read(0, None).to_pybytes().decode(errors="replace")
+    except StorageError:
+        return lease.size() is None
+    if dead := silence > _SILENCE or orphans.has_ended(signed):
+        lease.delete()
+    return dead
+
+
+def ids(runs: Location) -> set[str]:
+    """The runs that have anything in a folder."""
+    return {match[1] for match in map(_NAME.fullmatch, runs.names()) if match}
+
+
+def delete(runs: Location, over: Iterable[str]) -> None:
+    """Delete all that some runs have in a folder."""
+    if not (chosen := set(over)):
+        return
+    found = sorted(runs.entries().items())  # each run's folder comes before its notes
+    for name, kind in found:
+        if (match := _NAME.fullmatch(name)) and match[1] in chosen:
+            place = runs / name
+            if kind is Kind.FOLDER:
+                inside = place.entries().items()
+                delete_all(place / each for each, what in inside if what is not Kind.FOLDER)
+                place.delete_if_empty()
+            else:
+                place.delete()
