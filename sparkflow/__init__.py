@@ -69,4 +69,5 @@ __all__ = [
     "reduce_rows",
     "testing",
     "udf",
+    "write",
 ]

@@ -87,6 +87,10 @@ class IncompleteError(SparkflowError):
     """`reduce` cannot count every row once."""
 
 
+class CheckError(SparkflowError):
+    """`write` published nothing, because its `check` refused the work or every row failed."""
+
+
 class LawError(SparkflowError, AssertionError):
     """A merge function breaks a law."""
 

@@ -35,3 +35,4 @@ from sparkflow.verbs.shapes import analyze as analyze
 from sparkflow.verbs.shapes import append_shape as append_shape
 from sparkflow.verbs.shapes import print_schema as print_schema
 from sparkflow.verbs.udf import udf as udf
+from sparkflow.verbs.write import write as write

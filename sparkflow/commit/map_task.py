@@ -94,6 +94,17 @@ class MapTask:
         if self.phase is not None and report is not None:
             report(receipt)
 
+    def through(
+        self, batches: Batches, site: TaskSite, finished: Callable[[Receipt, Changes], None]
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """Yield the mapped batches to a later step of the same task, which also takes the changes.
+
+        No receipt is compared with another, so the input has no more columns, even with a `phase`.
+        """
+        with contextlib.closing(_Run(self, site, site.index, tagged=False)) as run:
+            yield from self._outputs(run, batches)
+            finished(*run.finish())
+
     def _outputs(self, run: _Run, batches: Batches) -> Generator[pa.RecordBatch, None, None]:
         for batch in self.step.cut(batches):
             for part, columns, rows in run.apply(batch):
@@ -171,8 +182,11 @@ def _split(batches: Batches) -> Iterator[tuple[int, pa.RecordBatch]]:
 class _Run:
     """One call of the task function."""
 
-    def __init__(self, task: MapTask, site: TaskSite, partition: int | None = None) -> None:
+    def __init__(
+        self, task: MapTask, site: TaskSite, partition: int | None = None, *, tagged: bool = True
+    ) -> None:
         self._task, self._site, self._partition = task, site, partition
+        self._tagged = tagged and task.phase is not None
         self._stack = contextlib.ExitStack()
         self._call: Call | None = None
         self._undo = Undo(overlap=task.step.calling.concurrency is not None)
@@ -182,7 +196,7 @@ class _Run:
 
     def count(self, batch: pa.RecordBatch) -> None:
         self._rows += batch.num_rows
-        if self._task.phase is not None:
+        if self._tagged:
             if self._partition is None:
                 self._partition = batch.column(batch.num_columns - 2)[0].as_py()
             self._digest = self._digest + digest_of(batch) & WORD
@@ -198,7 +212,7 @@ class _Run:
             bound = self._undo.around(task.bound) if task.step.calling.undoes else task.bound
             stream = _stream(batch) if task.numbered else place
             self._call = self._stack.enter_context(bound.open(self._site, mode, stamp, stream))
-            if task.phase is not None:
+            if self._tagged:
                 self._call.on_failed = self._note_failed
             self.layouts = {name: copy.spec.layout for name, copy in self._call.copies.items()}
         with located(place, show_rows=self._site.folder.settings.show_rows):

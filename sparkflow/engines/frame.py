@@ -17,6 +17,7 @@ from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import ReceiptLog
+from sparkflow.commit.writing.task import Pieces, WriteTask
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.cache.packing import Buffer
 from sparkflow.tasks.functions.site import Body
@@ -25,6 +26,7 @@ from sparkflow.tasks.reductions.aggregation import Aggregation
 from sparkflow.tasks.reductions.reduction import ReductionTask
 
 Source: TypeAlias = "DataFrame | frames.Table"
+BLOCK_ROWS = 10_000  # of a batch, as Spark's default
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,10 @@ class Frame(ABC):
     lazy = True
     streaming = False
     is_cached = False
+    is_cached_itself = False  # and not only a map behind it
     case_sensitive = True
+    zone = "UTC"  # in which functions get times
+    block = BLOCK_ROWS  # of a batch
 
     @abstractmethod
     def __init__(self, cluster: Cluster, source: Source) -> None: ...
@@ -150,6 +155,18 @@ class Frame(ABC):
 
     def unhashed_rows(self, columns: list[int]) -> Callable[[], str] | None:
         """Where rows cannot change, so that receipts do not hash them, what gives their digest."""
+        return None
+
+    @abstractmethod
+    def identity(self) -> str:
+        """A digest that this process gets again for a frame of the same rows, and for no other."""
+
+    @abstractmethod
+    def write(self, task: WriteTask, columns: list[int], title: str) -> Pieces:
+        """Run a writing task on each partition of some columns."""
+
+    def after_shuffles(self, pinned: PhaseInput | None) -> Frame | None:
+        """The columns that a map of this frame carries, if pinning them has run their shuffles."""
         return None
 
     @abstractmethod

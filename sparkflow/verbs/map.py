@@ -24,8 +24,8 @@ from sparkflow.tasks.maps.map_blocks import BlockStep
 from sparkflow.tasks.maps.map_groups import GroupStep
 from sparkflow.tasks.maps.map_rows import RowStep
 from sparkflow.tasks.maps.step import Step
-from sparkflow.verbs import marks, options, parameters
-from sparkflow.verbs.origins import Origin, Replay, origin_of
+from sparkflow.verbs import marks, options, parameters, sources
+from sparkflow.verbs.origins import Origin, Replay, error_names, origin_of
 from sparkflow.verbs.outputs import annotated, infer_outputs
 
 AnyFrame = TypeVar("AnyFrame")
@@ -193,16 +193,33 @@ def _map(
         else _keyed(frame, fields, grouping.keys)
     )
     before = origin_of(frame.source) or Origin((), None, None)
-    phase, pinned = before.phase, None
+    own, pinned = None, None
     if written and not frame.streaming:
         pinned = source.pin(task, columns, outputs)
-        phase = Phase(frame.cluster, pinned, task, resources, before.phase)
-        marks.note(phase, function, source, columns)
-    mapped = source.map(phase.task if phase and pinned else task, columns, outputs, pinned)
-    if phase is not None:
+        own = Phase(frame.cluster, pinned, task, resources, before.phase)
+        marks.note(own, function, source, columns)
+    mapped = source.map(own.task if own else task, columns, outputs, pinned)
+    if (phase := own or before.phase) is not None:
         frame.track(mapped, phase)
-    replay = Replay(frame, task, columns, outputs, grouping) if frame.lazy else None
-    return remember(mapped, Origin((*before.resources, *resources), phase, replay))
+    replay = Replay(frame, task, columns, outputs, grouping, function, resources, own, pinned)
+    origin = Origin(
+        (*before.resources, *resources),
+        phase,
+        replay if frame.lazy else None,
+        {**before.fields, **{field.name: field for field in fields}},
+        _errors(frame, step, outputs),
+    )
+    return remember(mapped, origin)
+
+
+def _errors(frame: Frame, step: Step, outputs: list[Output]) -> tuple[str, ...]:
+    """The names of the result's error columns."""
+    kept = {frame.names[output.position] for output in outputs if output.position is not None}
+    earlier = tuple(name for name in error_names(frame) if name in kept)
+    if (own := step.calling.error_column) is None:
+        return earlier
+    sources.note_error_column(own)
+    return (*earlier, own)
 
 
 def _keyed(frame: Frame, fields: list[pa.Field], keys: list[int]) -> list[Output]:

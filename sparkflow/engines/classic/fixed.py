@@ -39,6 +39,10 @@ class FixedInput(ABC):
     ) -> DataFrame:
         """`frame.map` of every partition, with receipts. The task gets the places `carried`."""
 
+    def shuffled(self) -> DataFrame | None:
+        """All its rows without the two last columns, if fixing them has run any shuffle."""
+        return None
+
     @abstractmethod
     def reads_once(self, stage: int) -> bool:
         """See `Pinned.reads_once`."""

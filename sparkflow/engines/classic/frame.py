@@ -23,11 +23,13 @@ from sparkflow.engines.classic.pinned import PinnedInput
 from sparkflow.engines.classic.pinned_phase import PinnedPhase
 from sparkflow.engines.classic.sampling import first_rows
 from sparkflow.engines.classic.splits import SplitInput
-from sparkflow.engines.frame import Found, Output
-from sparkflow.engines.private import rdds
+from sparkflow.engines.frame import Found, Frame, Output
+from sparkflow.engines.private import rdds, scheduler
 from sparkflow.engines.records import recall, remember
+from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet import direct
+from sparkflow.engines.spark.writing import Attempt
 from sparkflow.files.cache.packing import Buffer
 from sparkflow.tasks.reductions.reduction import ReductionTask
 
@@ -70,6 +72,17 @@ class ClassicFrame(SparkFrame):
             return super().reduce(task, columns, title)
         work = Work(task.partition, tuple(columns), None if task.ordered else task.combine)
         return blocks.run(work, range(blocks.input.count), title)
+
+    def after_shuffles(self, pinned: PhaseInput | None) -> Frame | None:
+        if not isinstance(pinned, PinnedPhase) or (rows := pinned.source.shuffled()) is None:
+            return None
+        return self.wrap(wire.chosen(rows, pinned.carried))
+
+    def restarted(self, attempts: list[Attempt]) -> bool | None:
+        if super().restarted(attempts) is False:
+            return False
+        started = scheduler.stage_attempts(self.cluster.sc, attempts[0].stage)
+        return None if started is None else started > 1
 
     def track(self, mapped: DataFrame, phase: Phase) -> None:  # type: ignore[override]
         self.cluster.lineage.add(mapped, phase)

@@ -64,6 +64,9 @@ class PinnedInput(FixedInput):
     def only(self, partitions: Sequence[int], places: list[int] | None = None) -> Feed:
         return Feed(self._tagged(self._rdd.only(partitions), places))
 
+    def shuffled(self) -> DataFrame | None:
+        return self._rdd.frame() if rdds.partitions(self._source) is None else None
+
     def reads_once(self, stage: int) -> bool:
         return self._rdd.is_read_once(stage)
 

@@ -19,18 +19,19 @@ from sparkflow.commit.map_task import Job, MapTask
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.receipts import Receipt, ReceiptLog
-from sparkflow.engines.frame import Found, Frame, Output
+from sparkflow.commit.writing.task import Pieces, WriteTask
+from sparkflow.engines.frame import BLOCK_ROWS, Found, Frame, Output
 from sparkflow.engines.local import marks
 from sparkflow.engines.local.cluster import LocalCluster, T, Task
 from sparkflow.files.cache.packing import Buffer
 from sparkflow.state.copies.access import ShippedData
+from sparkflow.state.progress import showing
 from sparkflow.tasks.functions.site import Body
 from sparkflow.tasks.grouping import Grouping, groups, sorted_groups
 from sparkflow.tasks.reductions.aggregation import Aggregation
 
 PARTITIONS = 4  # several, so that a merge rule that depends on the split shows on a laptop
 _NUMBERS = -1  # the position of a column that holds each row's number
-_BATCH_ROWS = 10_000  # as Spark's default
 
 
 class LocalFrame(Frame):
@@ -82,8 +83,8 @@ class LocalFrame(Frame):
     ) -> Iterator[pa.RecordBatch]:
         """The batches of one partition."""
         start, end = self._cuts[partition : partition + 2]
-        for first in range(start, end, _BATCH_ROWS):
-            count = min(_BATCH_ROWS, end - first)
+        for first in range(start, end, BLOCK_ROWS):
+            count = min(BLOCK_ROWS, end - first)
             arrays = [self.column(position).slice(first, count) for position in columns]
             if tagged:  # these rows cannot change, so they need no hash
                 arrays += [pa.array(np.full(count, number)) for number in (partition, 0)]
@@ -106,7 +107,7 @@ class LocalFrame(Frame):
         if partials:
             shuffled = joined(partials)
             order, _ = groups(shuffled.columns[: task.keys])
-            batches = in_blocks([shuffled.take(order)], _BATCH_ROWS)
+            batches = in_blocks([shuffled.take(order)], BLOCK_ROWS)
             results = self.cluster.stage(task.after, [batches])
         fields = [*map(self.field, columns[: task.keys]), *task.outputs]
         rows = sum(batch.num_rows for batch in results)
@@ -117,6 +118,13 @@ class LocalFrame(Frame):
 
     def unhashed_rows(self, columns: list[int]) -> Callable[[], str]:
         return functools.partial(_digest, self.arrays(columns))
+
+    def identity(self) -> str:
+        return _digest(self.arrays(list(range(len(self.names)))))
+
+    def write(self, task: WriteTask, columns: list[int], title: str) -> Pieces:
+        with showing(f"sparkflow {title}"):
+            return Pieces(self.run(lambda batches, site: iter([task.run(batches, site)]), columns))
 
     def _marks(self) -> list[int]:
         return marks.phases_of(self.source, self.cluster.token)

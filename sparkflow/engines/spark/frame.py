@@ -17,10 +17,11 @@ from sparkflow.arrays.columns.types import SHAPE, to_arrow_field, to_spark_field
 from sparkflow.arrays.keys.casting import whole
 from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask, Report
-from sparkflow.engines.frame import Frame, Output
+from sparkflow.commit.writing.task import Pieces, WriteTask
+from sparkflow.engines.frame import BLOCK_ROWS, Frame, Output
 from sparkflow.engines.private import late
 from sparkflow.engines.records import remember
-from sparkflow.engines.spark import bypass, reducing, settings, wire
+from sparkflow.engines.spark import bypass, reducing, settings, wire, writing
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet import direct, readers
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
@@ -55,7 +56,20 @@ class SparkFrame(Frame):
     @property
     def is_cached(self) -> bool:  # type: ignore[override]
         """Whether Spark has a cache of this frame, or of a map that its workers would run."""
-        return late.is_cached(self.source) or bool(self._direct and self._direct.bypassed)
+        return self.is_cached_itself or bool(self._direct and self._direct.bypassed)
+
+    @property
+    def is_cached_itself(self) -> bool:  # type: ignore[override]
+        return late.is_cached(self.source)
+
+    @functools.cached_property
+    def zone(self) -> str:  # type: ignore[override]
+        return str(self.source.sparkSession.conf.get("spark.sql.session.timeZone"))
+
+    @property
+    def block(self) -> int:  # type: ignore[override]
+        setting = settings.setting(self.source.sparkSession, readers.BLOCK_SETTING, "")
+        return readers.block_of(setting) or BLOCK_ROWS
 
     def field(self, position: int) -> pa.Field:
         return to_arrow_field(self.fields[position])
@@ -184,6 +198,22 @@ class SparkFrame(Frame):
 
     def unhashed_rows(self, columns: list[int]) -> Callable[[], str] | None:
         return None if self._direct is None else self._direct.scan.digest
+
+    def identity(self) -> str:
+        return str(self.source.semanticHash())
+
+    def write(self, task: WriteTask, columns: list[int], title: str) -> Pieces:
+        if (rows := self.direct(columns, None, title)) is not None:
+            return writing.from_splits(self.cluster, rows, columns, task, title)
+        return writing.from_jvm(self.cluster, self.outgoing(columns), task, title, self.restarted)
+
+    def restarted(self, attempts: list[writing.Attempt]) -> bool | None:
+        """Whether the stage of some tasks was started more than once; None if that is not known.
+
+        Other tasks would have begun among them, to make their input again.
+        """
+        serials = [attempt.serial for attempt in attempts]
+        return False if max(serials) - min(serials) < len(serials) else None
 
     def map(
         self, task: MapTask, columns: list[int], outputs: list[Output], pinned: PhaseInput | None

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from pyspark.sql import Column, types
+from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
 
 from sparkflow.arrays.columns.batches import wire_name
+from sparkflow.arrays.keys.index import WORD
+from sparkflow.commit.receipts import Content
 
+_SHIFTS = (0, 22, 44)  # a hash is summed in parts, since Spark raises where a sum overflows
 _RARE = -113  # any number would do, and this one fits in a byte
 
 
@@ -17,6 +20,13 @@ def row_hash(fields: list[types.StructField]) -> Column:
     """
     parts = [part for field in fields for part in _parts(sql.col(field.name), field.dataType)]
     return sql.xxhash64(sql.lit(0), *parts)
+
+
+def content_of(frame: DataFrame, hashes: Column) -> Content:
+    """A frame's number of rows, and the sum of their hashes. It runs a job."""
+    sums = (f"sum(shiftrightunsigned(hash, {shift}) & {2**22 - 1})" for shift in _SHIFTS)
+    ((rows, *parts),) = frame.select(hashes.alias("hash")).selectExpr("count(1)", *sums).collect()
+    return rows, sum((part or 0) << n for part, n in zip(parts, _SHIFTS, strict=True)) & WORD
 
 
 def _parts(value: Column, kind: types.DataType) -> list[Column]:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import json
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from sparkflow.errors import BadTypeError, BadValueError, CastError, SparkflowError, WriteError
+from sparkflow.errors import BadTypeError, BadValueError, SparkflowError, WriteError
 from sparkflow.files import manifest
 from sparkflow.files.batch_ids import Batches
 from sparkflow.files.datasets import Saved
+from sparkflow.files.outputs.folder import find
 from sparkflow.files.stores.locating import Location, locate
 from sparkflow.files.stores.uris import PathOrUri
-from sparkflow.resources.checkpoint import folders, objects, sharded, variables
-from sparkflow.resources.checkpoint.codecs import codec_of, common_fields
-from sparkflow.resources.checkpoint.folders import Capture
+from sparkflow.resources.checkpoint import entries, folders, objects, outputs, sharded
+from sparkflow.resources.checkpoint.outputs import StoredState
 from sparkflow.resources.handle import Handle, driver_copy_of
 from sparkflow.resources.sharded.driver import require_one
 from sparkflow.state import context
-from sparkflow.state.copies.driver import DriverCopy, in_order, replace_all
-from sparkflow.state.copies.steps import Step, holding
+from sparkflow.state.copies.driver import START, DriverCopy, Source, replace_all
+from sparkflow.state.copies.steps import Action, Step
 from sparkflow.state.progress import showing
 from sparkflow.state.protocols import Value
+
+T = TypeVar("T")
 
 
 class Checkpoint:
@@ -72,7 +75,8 @@ class Checkpoint:
 
         The keywords have to be those that were saved; with `partial`, those in common are
         restored. Kinds, types and shapes always have to match. A `Mergeable` needs
-        `allow_pickle`, because unpickling can run any code.
+        `allow_pickle`, because unpickling can run any code. The path may also be an output of
+        `sf.write`.
         """
         self._restore(locate(path, "the path"), partial, allow_pickle)
 
@@ -85,41 +89,38 @@ class Checkpoint:
         resources = self._resources("save")
         for resource in resources.values():
             resource.warn_unreduced()
-        ordered = in_order(resources.values())
-        captures = holding(
-            [resource.merging for resource in ordered] + [resource.lock for resource in ordered],
-            lambda: {keyword: _capture(resource) for keyword, resource in resources.items()},
-        )
-        for keyword, resource in resources.items():
-            if resource.spec.kind == "Mergeable":
-                fields, datasets = captures[keyword]
-                more_fields, more_datasets = objects.functions(resource.spec)
-                captures[keyword] = fields | more_fields, datasets | more_datasets
+        captures = entries.capture_all(resources)
         with showing(f"sparkflow saves {prefix}"):
             return folders.write(prefix, captures)
 
     def _restore(self, folder: Location, partial: bool, allow_pickle: bool) -> None:
-        resources, found = self._resources("restore"), _open(folder)
-        if not partial and resources.keys() != found.keys():
-            raise BadValueError(
-                f"{folder / manifest.NAME} has the keywords {sorted(found)}, but this Checkpoint "
-                f"has {sorted(resources)}; pass partial=True to restore those in common"
-            )
-        chosen = {resources[name]: saved for name, saved in found.items() if name in resources}
-        for resource, saved in chosen.items():
-            _require_fit(saved, resource, partial)
-            objects.require_consent(saved, allow_pickle)
-        for saved in chosen.values():
-            saved.require_files()
-        _fill(chosen)
+        resources = self._resources("restore")
+
+        def restore(found: dict[str, Saved], output: StoredState | None) -> None:
+            if not partial and resources.keys() != found.keys():
+                lister = folder if output else folder / manifest.NAME
+                raise BadValueError(
+                    f"{lister} has the keywords {sorted(found)}, but this Checkpoint "
+                    f"has {sorted(resources)}; pass partial=True to restore those in common"
+                )
+            chosen = {resources[name]: saved for name, saved in found.items() if name in resources}
+            for resource, saved in chosen.items():
+                entries.require_fit(saved, resource, partial)
+                objects.require_consent(saved, allow_pickle)
+            for saved in chosen.values():
+                saved.require_files()
+            _fill(chosen, output.source if output else None)
+
+        _reading(folder, restore)
 
 
 def load(path: PathOrUri, allow_pickle: bool = False) -> dict[str, Any]:
-    """`{keyword: new resource}` for everything in a checkpoint. Eager, and needs no Spark.
+    """`{keyword: new resource}` for everything in a checkpoint, or in an output of `sf.write`.
 
-    The resources have no names, and are private to the current session. A variable's `reset`
-    goes back to the loaded value. A merge function is not saved, so merging into a resource
-    that had one raises. A `Mergeable` needs `allow_pickle`: unpickling can run any code.
+    Eager, and needs no Spark. The resources have no names, and are private to the current session.
+    A variable's `reset` goes back to the loaded value, or from an output to its starting value. A
+    merge function is not saved, so merging into a resource that had one raises. A `Mergeable`
+    needs `allow_pickle`: unpickling can run any code.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -127,69 +128,51 @@ def load(path: PathOrUri, allow_pickle: bool = False) -> dict[str, Any]:
     ...     sf.load(path)["ids"].lookup(["a", "b"]).tolist()
     [7, -1]
     """
-    found = _open(locate(path, "the path"))
+    return _reading(locate(path, "the path"), functools.partial(_load, allow_pickle))
+
+
+def _load(
+    allow_pickle: bool, found: dict[str, Saved], output: StoredState | None
+) -> dict[str, Any]:
     for saved in found.values():
         objects.require_consent(saved, allow_pickle)
         saved.require_files()
-    resources = {}
+    handles = {}
     for keyword, saved in found.items():
         if saved.fields["kind"] == "ShardedTable":
             sharded.refuse_load(saved)
         with saved.blaming():
-            resources[keyword] = _codec(saved.fields["kind"]).declare(saved)
-            _require_fit(saved, driver_copy_of(resources[keyword]), partial=False)
-    chosen = {driver_copy_of(resources[keyword]): saved for keyword, saved in found.items()}
-    _fill(chosen)
-    for resource in chosen:
-        if resource.spec.kind == "Variable":
-            resource.initial = resource.lend()
-    return resources
+            handles[keyword] = entries.codec(saved.fields["kind"]).declare(saved)
+            entries.require_fit(saved, driver_copy_of(handles[keyword]), partial=False)
+    resources = {keyword: driver_copy_of(handle) for keyword, handle in handles.items()}
+    _fill({resources[key]: saved for key, saved in found.items()}, output and output.source)
+    for keyword, resource in resources.items():
+        if outputs.has_start(resource) and output is not None:
+            resource.initial = entries.read(output.start(keyword), resource)
+        elif outputs.has_start(resource):
+            resource.initial, resource.source = resource.lend(), START
+    return handles
 
 
-def _open(folder: Location) -> dict[str, Saved]:
-    entries = manifest.read(folder)
-    return {keyword: Saved(folder, keyword, entry) for keyword, entry in entries.items()}
+def _reading(folder: Location, read: Callable[[dict[str, Saved], StoredState | None], T]) -> T:
+    """Read a checkpoint, or else the state in an output of `sf.write`."""
+    if folders.is_finished(folder) or (commit := find(folder)) is None:
+        listed = manifest.read(folder).items()
+        return read({keyword: Saved(folder, keyword, entry) for keyword, entry in listed}, None)
+    return outputs.reading(folder, commit, lambda output: read(output.values, output))
 
 
-def _codec(kind: str) -> Any:
-    return objects if kind == "Mergeable" else codec_of(kind)
-
-
-def _capture(resource: DriverCopy) -> Capture:
-    spec, codec = resource.spec, _codec(resource.spec.kind)
-    resource.finish_step()
-    fields = common_fields(spec) | resource.batches.fields() | codec.form(spec)
-    own, datasets = codec.capture(resource)
-    return fields | own, datasets
-
-
-def _require_fit(saved: Saved, resource: DriverCopy, partial: bool) -> None:
-    spec = resource.spec
-    for name, ours in {"kind": spec.kind, **_codec(spec.kind).form(spec)}.items():
-        if (theirs := saved.fields.get(name)) != ours:
-            raise CastError(
-                f"{saved} was saved with {name} {json.dumps(theirs)}, but {spec.what} has "
-                f"{json.dumps(ours)}; declare it as it was saved, or use sf.load"
-            )
-    rule = spec.layout.rule
-    if not rule.reads(saved.fields.get("merge")):
-        raise CastError(
-            f"{saved} was saved with merge={saved.fields.get('merge')!r}, but {spec.what} has "
-            f"merge={rule.argument!r}; a mean is a total and a weight, which only a mean holds"
-        )
-    if not partial:
-        variables.require_optimizer(saved, spec)
-
-
-def _fill(chosen: dict[DriverCopy, Saved]) -> None:
+def _fill(chosen: dict[DriverCopy, Saved], source: Source | None) -> None:
     """Change all the resources or none: every new value is made before the first is kept."""
     contents: dict[DriverCopy, tuple[Value, Batches | None]] = {}
     table = require_one(chosen, "restore")
     for resource, saved in chosen.items():
         if resource is not table:
             with saved.blaming():
-                value = _codec(resource.spec.kind).read(saved, resource.spec)
-                contents[resource] = value, Batches.from_fields(saved.fields)
+                contents[resource] = (
+                    entries.read(saved, resource),
+                    Batches.from_fields(saved.fields),
+                )
 
     def commit(step: Step) -> None:
         assert table is not None
@@ -201,4 +184,7 @@ def _fill(chosen: dict[DriverCopy, Saved]) -> None:
                 table.latest()  # which takes the step if the commit is there
             raise
 
-    replace_all(contents, None if table is None else (table, commit))
+    def then(resource: DriverCopy) -> list[Action]:
+        return [] if source is None else [functools.partial(resource.came_from, source)]
+
+    replace_all(contents, None if table is None else (table, commit), then=then)

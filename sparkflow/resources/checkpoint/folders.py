@@ -41,7 +41,7 @@ def write(prefix: Location, captures: dict[str, Capture]) -> Location:
     token = secrets.token_hex(8)  # tells this save's files from any that others put there
     in_doubt = False
     try:
-        entries = _write_files(folder, token, captures)
+        entries = write_files(folder, f"{token}-{{}}.arrow", captures)
         if lost := set(_listed(entries)).difference(folder.names()):
             raise StorageError(
                 f"cannot save {folder}: another process has deleted {min(lost)}; give each job a "
@@ -61,7 +61,8 @@ def write(prefix: Location, captures: dict[str, Capture]) -> Location:
     return folder
 
 
-def _write_files(folder: Location, token: str, captures: dict[str, Capture]) -> dict[str, Entry]:
+def write_files(folder: Location, name: str, captures: dict[str, Capture]) -> dict[str, Entry]:
+    """Store some resources' datasets. `name` is a format that takes the number of a file."""
     entries: dict[str, Entry] = {}
     jobs: list[Callable[[], File]] = []
     lists: list[list[File]] = []
@@ -69,7 +70,7 @@ def _write_files(folder: Location, token: str, captures: dict[str, Capture]) -> 
         entries[keyword] = Entry(fields, {name: [] for name in datasets})
         for name, dataset in datasets.items():
             for start, stop in dataset.ranges():
-                place = folder / f"{token}-{len(jobs)}.arrow"
+                place = folder / name.format(len(jobs))
                 jobs.append(functools.partial(dataset.write, place, start, stop))
                 lists.append(entries[keyword].data[name])
     with contextlib.closing(in_order(jobs)) as written:

@@ -120,6 +120,9 @@ class ReplicaMean(_Averaging, Sum):
                 "average; leave out one of the two"
             )
 
+    def depends_on_partitions(self) -> bool:
+        return True
+
     def weight(self, rows: int) -> int:
         return rows
 
@@ -141,6 +144,9 @@ class WriterMean(_Averaging, Sum):
                 f"{what} has scope={scope!r}, so it has no partitions for merge='writer_mean' to "
                 "average; leave out one of the two"
             )
+
+    def depends_on_partitions(self) -> bool:
+        return True
 
     def change_columns(self) -> dict[str, Form]:
         return {"writers": (np.dtype(np.int64), ())}  # how many tasks wrote the key

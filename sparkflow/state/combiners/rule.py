@@ -60,6 +60,10 @@ class Rule:
         """
         return False
 
+    def depends_on_partitions(self) -> bool:
+        """Whether the result changes with how the rows were dealt to the tasks."""
+        return self.needs_order()
+
 
 class ColumnRule(Rule):
     """A rule that can reduce a column of a frame. It holds the states as Arrow columns."""

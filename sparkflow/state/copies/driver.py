@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -30,6 +30,16 @@ from sparkflow.state.protocols import Method, P, R, V, Value
 # looks for handles in those even when they are installed like libraries.
 MAKER_MODULES: set[str] = set()
 MAKER_PACKAGES: set[str] = set()
+
+
+class Source(NamedTuple):
+    """The commit of an output of `sf.write` whose state a resource holds."""
+
+    output: str
+    commit: bytes
+
+
+START = Source("", b"")  # stands for a resource's starting value
 
 
 class Deployment:
@@ -68,6 +78,7 @@ class DriverCopy(LocalAccess):
         self.replayed: dict[str, tuple[int, list[Mark]]] = {}  # by query: what was last skipped
         self.share: Share | None = None  # of a step that is under way, or was interrupted
         self.initial: Value | None = None  # what `reset` goes back to
+        self.source: Source | None = START  # None once anything else has changed it
         self.checkpointed = True  # whether `Session.checkpoint` includes it, if it has a name
         self.strict = False  # whether it has a shared_name, which a second declaration never takes
         self.deployments: dict[Any, Deployment] = {}  # by cluster
@@ -195,7 +206,8 @@ class DriverCopy(LocalAccess):
         with self.merging:
             self.finish_step()
             assert self.initial is not None
-            replace_all({self: (self.initial.copy(), Batches() if forget_batch_id else None)})
+            contents = self.initial.copy(), Batches() if forget_batch_id else None
+            replace_all({self: contents}, then=lambda _: [functools.partial(self.came_from, START)])
 
     def set_optimizer(self, optimizer: Optimizer | None) -> None:
         def prepare(step: Step, shares: dict[DriverCopy, Share]) -> None:
@@ -251,7 +263,7 @@ class DriverCopy(LocalAccess):
     def changing(self) -> None:
         self.require_alive()
         self.memo.clear()
-        self.version += 1
+        self.version, self.source = self.version + 1, None
         if (self._lent or self._views) and self.is_lent():
             self.value, self._lent, self._views = self.value.copy(), False, []
 
@@ -293,6 +305,10 @@ class DriverCopy(LocalAccess):
         self._lent, self._views = False, []
         self.changing()
         self.value = value
+
+    def came_from(self, source: Source, *, lent: bool = False) -> None:
+        """Say what the value that was just taken is, and whether others rely on it, in a step."""
+        self.source, self._lent = source, lent
 
     def record(self, batches: Batches) -> None:
         """Take a new record of batches, as an action of a step."""
@@ -351,10 +367,13 @@ def in_one_step(
 def replace_all(
     contents: dict[DriverCopy, tuple[Value, Batches | None]],
     first: tuple[DriverCopy, Callable[[Step], None]] | None = None,
+    *,
+    then: Callable[[DriverCopy], Iterable[Action]] = lambda resource: (),
 ) -> None:
     """Start again from these values in one step, on the executors too. None keeps the batches.
 
     `first` is one more resource, with a change that cannot be undone and so decides the step.
+    `then` gives what else the step does for each of the others.
     """
     resources = in_order([*contents, *([first[0]] if first else [])])
 
@@ -369,7 +388,7 @@ def replace_all(
             for resource, (value, batches) in contents.items():
                 forward = shares[resource].forward
                 forward += [resource.pending.clear, functools.partial(resource.commit, value)]
-                forward += discards[resource]
+                forward += [*discards[resource], *then(resource)]
                 if batches is not None:
                     forward += [functools.partial(resource.record, batches)]
             if first is not None:

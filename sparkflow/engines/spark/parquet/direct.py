@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField
 
 from sparkflow.commit.map_task import MapTask, Report
-from sparkflow.engines.frame import Output
+from sparkflow.engines.frame import BLOCK_ROWS, Output
 from sparkflow.engines.records import recall
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.parquet import readers
@@ -24,7 +24,7 @@ from sparkflow.engines.spark.settings import setting
 from sparkflow.tasks.functions.site import Body
 
 _SPLITS_PER_TASK = 4
-_BLOCK, _NARROW_BLOCK = 10_000, 2**16  # rows; the first is Spark's default
+_NARROW_BLOCK = 2**16  # rows
 _ZONED = "timestamp_micros(0)"  # it reaches a task in the time zone that the session has by then
 
 
@@ -79,7 +79,7 @@ class Direct(ABC):
         """As the session is set just now. A reduction's results do not grow with its blocks."""
         if block := readers.block_of(setting(self.scan.spark, readers.BLOCK_SETTING, "")):
             return Delivery(block)
-        return Delivery(_BLOCK, _NARROW_BLOCK if reducing else 0)
+        return Delivery(BLOCK_ROWS, _NARROW_BLOCK if reducing else 0)
 
     def tagged(
         self,

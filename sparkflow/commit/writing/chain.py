@@ -1,0 +1,56 @@
+"""Maps that run one after another in a writing task, so that their rows never leave the worker."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from sparkflow.arrays.columns.batches import batch_of
+from sparkflow.commit.map_task import MapTask
+from sparkflow.commit.pieces import Changes
+from sparkflow.commit.receipts import Receipt
+from sparkflow.tasks.functions.site import Batches, TaskSite
+
+Finished = Callable[[Receipt, Changes], None]
+
+
+@dataclass(frozen=True)
+class Link:
+    """One map. `types` has, by place, those in which the JVM would pass its new columns on."""
+
+    task: MapTask
+    types: Mapping[int, pa.DataType]
+
+    def retyped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A batch of its rows, with the times in the session's zone."""
+        columns = batch.columns
+        for place, kind in self.types.items():
+            if columns[place].type != kind:
+                columns[place] = columns[place].cast(kind)
+        return batch_of(columns)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Each map after the first gets at most `block` rows at a time, as it would from the JVM."""
+
+    links: tuple[Link, ...] = ()
+    block: int = 0
+
+    def run(
+        self, batches: Batches, site: TaskSite, finished: Finished, stack: contextlib.ExitStack
+    ) -> Batches:
+        """The last map's rows. Each calls `finished` after its own, and ends with the `stack`."""
+        for number, link in enumerate(self.links):
+            given = (cut for batch in batches for cut in self._cut(batch)) if number else batches
+            mapped = link.task.through(given, site, finished)
+            batches = map(link.retyped, stack.enter_context(contextlib.closing(mapped)))
+        return batches
+
+    def _cut(self, batch: pa.RecordBatch) -> Batches:
+        cut = functools.partial(batch.slice, length=self.block)
+        return map(cut, range(0, batch.num_rows, self.block))

@@ -1,0 +1,131 @@
+"""The body of a writing task. Every engine runs this same code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkflow.arrays.columns.batches import batch_of
+from sparkflow.commit.pieces import Changes
+from sparkflow.commit.receipts import Receipt
+from sparkflow.commit.writing.chain import Chain
+from sparkflow.commit.writing.changes import ByPhase, Parcel, parcel
+from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.outputs.runs import Staging
+from sparkflow.files.parquet.format import Format
+from sparkflow.files.parquet.writer import FileWriter
+from sparkflow.tasks.functions.site import Batches, TaskSite
+
+_SHARES = 8
+
+
+@dataclass
+class Piece:
+    """What one attempt at a task wrote. Its files and its changes count together, or not at all."""
+
+    files: list[DataFile] = field(default_factory=list)
+    quarantined: list[DataFile] = field(default_factory=list)
+    changes: Parcel | None = None
+    read_rows: int = 0
+    failed_rows: int = 0
+    failure: str | None = None  # the type of the first error
+    shared: list[Receipt] = field(default_factory=list)  # of the calls that wrote to shared copies
+    digest: int = 0  # of its input's rows, where the engine hashes them
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """The pieces of one job. `is_whole` tells whether they have each input row once."""
+
+    each: list[Piece]
+    is_whole: Callable[[], bool] = lambda: True
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where the columns at some places of the last map's rows go."""
+
+    format: Format
+    columns: tuple[int, ...]
+    staging: Staging
+
+    @contextlib.contextmanager
+    def opened(
+        self, task: int, files: list[DataFile]
+    ) -> Iterator[Callable[[pa.RecordBatch], None]]:
+        """A function that writes rows. At the end their files are added to the list."""
+        self.staging.require_reach()
+        writer = FileWriter(self.format, self.staging.files(task), self.staging.scratch())
+
+        def write(batch: pa.RecordBatch) -> None:
+            if batch.num_rows:
+                writer.write(batch_of([batch.column(place) for place in self.columns]))
+
+        try:
+            yield write
+            files += writer.close()
+        except BaseException:
+            writer.abort()
+            raise
+
+
+@dataclass(frozen=True)
+class WriteTask:
+    """Runs a chain of maps over a partition, and writes their rows.
+
+    `errors` are the places of the error columns. The results of all the tasks together carry
+    about `inline_bytes` of changes at most, because they count against `maxResultSize`.
+    """
+
+    chain: Chain
+    rows: Target
+    quarantine: Target | None
+    errors: tuple[int, ...]
+    inline_bytes: int
+
+    def run(self, batches: Batches, site: TaskSite) -> Piece:
+        """Write one partition."""
+        piece, changes = Piece(), ByPhase()
+
+        def read() -> Batches:
+            for batch in batches:
+                piece.read_rows += batch.num_rows
+                yield batch
+
+        def finished(receipt: Receipt, own: Changes) -> None:
+            if own:
+                changes[receipt.phase] = own
+            if receipt.copies:
+                piece.shared.append(receipt)
+
+        with contextlib.ExitStack() as stack:
+            keep = stack.enter_context(self.rows.opened(site.index, piece.files))
+            reject = self.quarantine and stack.enter_context(
+                self.quarantine.opened(site.index, piece.quarantined)
+            )
+            for batch in self.chain.run(read(), site, finished, stack):
+                if (failed := self._failed(batch, piece)) is not None and reject:
+                    reject(batch.filter(failed))
+                    keep(batch.filter(pc.invert(failed)))
+                else:
+                    keep(batch)
+        if changes:
+            # Nobody knows how many tasks there are, so the shares fall with the task's number.
+            share = self.inline_bytes // _SHARES // (site.index + _SHARES)
+            piece.changes = parcel(changes, self.rows.staging, share)
+        return piece
+
+    def _failed(self, batch: pa.RecordBatch, piece: Piece) -> pa.Array | None:
+        """Which rows have an error, if any has. They are counted in the piece."""
+        columns = [c for c in map(batch.column, self.errors) if c.null_count < len(c)]
+        if not columns:
+            return None
+        failed = functools.reduce(pc.or_, (column.is_valid() for column in columns))
+        piece.failed_rows += failed.true_count
+        piece.failure = piece.failure or columns[0].drop_null()[0]["type"].as_py()
+        return failed

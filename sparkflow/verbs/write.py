@@ -1,0 +1,104 @@
+"""`write`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from sparkflow.engines.frame import Source
+from sparkflow.engines.ownership import frame_of
+from sparkflow.errors import BadTypeError, BadValueError, WriteError
+from sparkflow.files.outputs.output import Output
+from sparkflow.files.stores.locating import locate
+from sparkflow.files.stores.uris import PathOrUri
+from sparkflow.resources.handle import Handle
+from sparkflow.state import context
+from sparkflow.verbs.writing.batch import Batch
+from sparkflow.verbs.writing.columns import Columns, Names
+from sparkflow.verbs.writing.job import Job
+from sparkflow.verbs.writing.maps import Maps
+from sparkflow.verbs.writing.publishing import Check, Publication
+from sparkflow.verbs.writing.result import Written
+from sparkflow.verbs.writing.state import State
+
+_MODES = ("error", "overwrite", "append")
+
+
+def write(
+    df: Source,
+    path: PathOrUri,
+    state: Mapping[str, Handle] | None = None,
+    *,
+    mode: str = "error",
+    format: str = "parquet",
+    columns: Names | None = None,
+    partition_by: Names | None = None,
+    quarantine: PathOrUri | None = None,
+    check: Check | None = None,
+    batch_id: int | str | None = None,
+    compression: str = "snappy",
+    allow_pickle: bool = False,
+) -> Written:
+    """Write a frame as Parquet, and commit its rows together with the state that its maps wrote.
+
+    Eager. The Python workers write the files, and run the maps that returned `df` in the same
+    task. The state is that of the very calls that made the rows, even if a function is random.
+
+    `state` is `{keyword: resource}`. The output stores each resource's starting value merged with
+    the writes of all its rows, and the resource then holds just that. `sf.load(path)` reads it.
+
+    `mode="error"` raises if the folder has data, `"overwrite"` replaces the rows and the state,
+    and `"append"` adds to both. An append whose `batch_id` the output has had is skipped, with no
+    call. To append to a stored `Mergeable` needs `allow_pickle`.
+
+    `columns` chooses and orders the columns, and `partition_by` makes Hive folders. `quarantine`
+    is a second folder, for the rows that have an error. `check(written)` runs before the commit.
+    If it raises or returns False, or if every row failed, this raises and nothing changes.
+
+    The result has `rows` and `failed_rows` (of the whole output), `computed_rows`, `state` (as
+    `sf.reduce` gives it), `files` and `skipped`.
+
+    >>> import tempfile
+    >>> total = sf.Variable(0, merge="sum")
+    >>> mapped = sf.map_rows(lambda x: total.accumulate(x), pa.table({"x": [1, 2, 3]}))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     written = sf.write(mapped, folder, {"total": total})
+    ...     written.rows, int(written.state["total"]), int(sf.load(folder)["total"].value)
+    (3, 6, 6)
+    """
+    _check_options(mode, format, check, batch_id)
+    frame = frame_of(df)
+    if frame.streaming:
+        raise BadValueError(
+            "a streaming frame never ends; in foreachBatch, write each batch with mode='append' "
+            "and batch_id=..."
+        )
+    place = locate(path, "the path")
+    aside = None if quarantine is None else locate(quarantine, "quarantine")
+    held = State(state, df, place)
+    chosen = Columns(frame, columns, partition_by, compression, quarantine=aside is not None)
+    maps = Maps(frame, chosen.needed)
+    job = Job(maps, chosen, held, place, may_skip=batch_id is not None)
+    if mode == "overwrite":
+        maps.refuse_overlap([place, aside] if aside else [place])
+    batch = None if batch_id is None else Batch(batch_id, place, maps)
+    output = Output(place, aside, mode)
+    publication = Publication(
+        place, output, mode == "append", chosen, held, batch, check, bool(allow_pickle)
+    )
+    if not publication.begin():
+        return publication.skip()
+    with output.run() as run:
+        return publication.publish(run, job.run(run))
+
+
+def _check_options(mode: str, format: str, check: Check | None, batch_id: object) -> None:
+    if context.current_task() is not None:
+        raise WriteError("a task cannot call sf.write; call it on the driver")
+    if mode not in _MODES:
+        raise BadValueError(f"mode={mode!r}; expected one of {_MODES}")
+    if format != "parquet":
+        raise BadValueError(f"format={format!r}; expected 'parquet'")
+    if not (check is None or callable(check)):
+        raise BadTypeError(f"check={check!r}; expected a function that takes what was written")
+    if batch_id is not None and mode != "append":
+        raise BadValueError(f"batch_id={batch_id!r} needs mode='append', not {mode!r}")

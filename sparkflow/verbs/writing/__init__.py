@@ -1,0 +1,1 @@
+"""The steps of `sf.write` on the driver."""

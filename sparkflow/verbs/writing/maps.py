@@ -1,0 +1,137 @@
+"""The maps that a write's own tasks run: the direct chain that returned its frame."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from dataclasses import replace
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+
+from sparkflow.arrays.columns.batches import wire_name
+from sparkflow.arrays.columns.encode import block_to_arrow
+from sparkflow.arrays.columns.types import is_number, normal, to_arrow, to_spark_field
+from sparkflow.commit.phase import Phase
+from sparkflow.commit.writing.chain import Chain, Link
+from sparkflow.engines.frame import Frame, Output
+from sparkflow.engines.spark import wire
+from sparkflow.errors import BadValueError
+from sparkflow.files.stores.locating import Location
+from sparkflow.state.copies.driver import DriverCopy
+from sparkflow.verbs import sources
+from sparkflow.verbs.origins import Replay, origin_of
+
+
+class Maps:
+    """How to make some `columns` of a frame: the maps in `replays`, applied to `source`.
+
+    The chain stops at a frame that is cached or grouped, or whose shuffles have run. Any maps
+    behind `source` run as they do in every action. In process they all have run already.
+    """
+
+    def __init__(self, frame: Frame, columns: list[int]) -> None:
+        self.replays: list[Replay] = []  # the first first
+        self._links: list[Link] = []
+        self.source, shuffled = frame, None
+        while shuffled is None and (replay := self._next()) is not None:
+            columns = self._add(replay, columns)
+            self.source = replay.frame.wrap(replay.frame.source)
+            shuffled = self.source.after_shuffles(replay.pinned)
+            if replay.grouping is not None:
+                break
+        self._rows, self._columns = self.source, columns
+        if shuffled is not None:
+            carried = Output.carried(self.replays[0].columns, self.replays[0].outputs)
+            self._rows, self._columns = shuffled, list(map(carried.index, columns))
+        elif self.replays and (grouping := self.replays[0].grouping) is not None:
+            self._rows = self.source.grouped(grouping)
+        elif not frame.lazy:
+            self._rows, self._columns = frame.like(_table(frame, columns)), [*range(len(columns))]
+
+    def _next(self) -> Replay | None:
+        """The map that returned `source`, if it can run in the same worker as the later ones."""
+        origin = origin_of(self.source.source)
+        if origin is None or origin.replay is None or self.source.is_cached_itself:
+            return None
+        task = origin.replay.task
+        if any(task.bound.classes & later.task.bound.classes for later in self.replays):
+            return None
+        made = (to_spark_field(field).dataType for field in task.step.outputs)
+        return None if any(map(wire.is_cast, made)) else origin.replay
+
+    def _add(self, replay: Replay, columns: list[int]) -> list[int]:
+        """Put a map in front that gives these columns. Gives those that it needs of its input."""
+        outputs = [replay.outputs[column] for column in columns]
+        carried = Output.carried(replay.columns, outputs)
+        order = Output.order(outputs, carried, replay.task.step.outputs)
+        task = replace(replay.task, order=order, phase=replay.phase and replay.phase.id)
+        types = {
+            place: to_arrow(to_spark_field(output.field).dataType, self.source.zone)
+            for place, output in enumerate(outputs)
+            if output.position is None
+        }
+        self.replays.insert(0, replay)
+        self._links.insert(0, Link(task, types))
+        return carried
+
+    @property
+    def phases(self) -> list[Phase]:
+        """Those of the maps that may write state."""
+        return [replay.phase for replay in self.replays if replay.phase is not None]
+
+    @property
+    def written(self) -> list[DriverCopy]:
+        """The resources that those maps may write to."""
+        return [each for replay in self.replays for each in replay.resources if each.spec.written]
+
+    @property
+    def chain(self) -> Chain:
+        """What the tasks run."""
+        return Chain(tuple(self._links), self.source.block if self._links else 0)
+
+    @property
+    def input(self) -> tuple[Frame, list[int]]:
+        """What the tasks read."""
+        return self._rows, self._columns
+
+    def refuse_overlap(self, places: list[Location]) -> None:
+        """Raise if the input has a file in one of some folders that are to be overwritten."""
+        parents = {posixpath.dirname(uri) for uri in sources.input_files(self.source)}
+        read = [f"{_path_of(parent)}/" for parent in parents]
+        for place in places:
+            start = f"{_path_of(str(place)) if place.is_remote else os.path.realpath(place.path)}/"
+            if any(folder.startswith(start) for folder in read):
+                raise BadValueError(
+                    f"this frame reads files in {place}, which mode='overwrite' would delete; "
+                    "write to another folder"
+                )
+
+
+def _path_of(uri: str) -> str:
+    """A folder without its scheme, for which Spark and pyarrow have different names."""
+    parts = urlsplit(uri)
+    path = unquote(parts.path)
+    return os.path.realpath(path) if parts.scheme == "file" else parts.netloc + path
+
+
+def field_of(frame: Frame, position: int) -> pa.Field:
+    """A column's field. pandas forgets the type of one that is all null, which its map declared."""
+    field, origin = frame.field(position), origin_of(frame.source)
+    if origin is not None and not frame.lazy and pa.types.is_null(field.type):
+        return origin.fields.get(field.name, field)
+    return field
+
+
+def _table(frame: Frame, columns: list[int]) -> pa.Table:
+    """Some columns of a frame in this process, in types that Spark has."""
+    arrays = map(_typed, frame.arrays(columns), (field_of(frame, column) for column in columns))
+    return pa.table(list(arrays), names=list(map(wire_name, range(len(columns)))))
+
+
+def _typed(array: pa.Array, field: pa.Field) -> pa.Array:
+    if array.type != field.type:
+        return pa.nulls(len(array), field.type)
+    if is_number(field.type) and normal(field.type) != field.type:
+        return block_to_arrow(array, normal(field.type), f"column {field.name!r}")
+    return array

@@ -1,0 +1,131 @@
+"""Making an output's next commit from a job's work, and having the user's check approve it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sparkflow.errors import CheckError
+from sparkflow.files.batch_ids import Batches
+from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
+from sparkflow.files.outputs.folder import Commit
+from sparkflow.files.outputs.output import Output
+from sparkflow.files.outputs.runs import Run, Staging
+from sparkflow.files.parquet.writer import empty_file
+from sparkflow.files.stores.locating import Location
+from sparkflow.resources.checkpoint import outputs
+from sparkflow.tasks.functions.faults import as_function_error, name_of
+from sparkflow.verbs.writing.batch import Batch
+from sparkflow.verbs.writing.columns import Columns, Folder, require_same
+from sparkflow.verbs.writing.job import Work
+from sparkflow.verbs.writing.result import Written
+from sparkflow.verbs.writing.state import State
+
+Check = Callable[[Written], object]
+
+
+@dataclass
+class Publication:
+    """One write's change to an output. Call `begin`, and then `skip` or `publish`."""
+
+    place: Location
+    output: Output
+    appends: bool
+    columns: Columns
+    state: State
+    batch: Batch | None
+    check: Check | None
+    allow_pickle: bool
+
+    def begin(self) -> bool:
+        """Whether there is work to do. It raises if the output could not take that work."""
+        self._started = time.monotonic()
+        self._build_on(self.output.base())
+        return not self._skipped
+
+    def skip(self) -> Written:
+        """Give the resources the state of an output that has this batch already."""
+        return self._finish(self._base, None)
+
+    def publish(self, run: Run, work: Work) -> Written:
+        """Commit some work, and give the resources the new state."""
+
+        def change(base: Commit, prefix: str) -> Contents | None:
+            if (base.number, base.head) != (self._base.number, self._base.head):
+                self._build_on(base)
+            if self._skipped:  # another process has committed the same batch
+                return None
+            return self._next(base.contents if self.appends else None, run, work, prefix)
+
+        return self.state.holding(lambda: self._finish(self.output.commit(run, change), work))
+
+    def _build_on(self, base: Commit) -> None:
+        self._base, self._skipped = base, False
+        if not self.appends or (there := base.contents) is None:
+            self._before = self._after = self.state.starts()
+            return
+        self.state.require_fit(base, self.allow_pickle)
+        self._skipped = self.batch is not None and self.batch.is_in(there.batches)
+        if not self._skipped:
+            require_same(there.data, self.columns.rows.format.dataset([]), str(self.place))
+            if there.quarantine is not None and (own := self.columns.quarantine) is not None:
+                what = f"the quarantine of {self.place}"
+                require_same(there.quarantine, own.format.dataset([]), what)
+        self._before = self._after = self.state.stored(base)
+
+    def _finish(self, commit: Commit, work: Work | None) -> Written:
+        assert commit.contents is not None
+        self.state.keep(self._after, commit)
+        return self._written(commit.contents, work, self.state.results())
+
+    def _next(self, old: Contents | None, run: Run, work: Work, prefix: str) -> Contents:
+        state, batches = self.state, old.batches if old else Batches()
+        files = [file for piece in work.pieces for file in piece.files]
+        contents = Contents(
+            _joined(old and old.data, files, self.columns.rows, run.rows),
+            old and old.quarantine,
+            work.failed_rows + (old.failed_rows if old else 0),
+            self.batch.added(batches) if self.batch else batches,
+        )
+        if self.columns.quarantine is not None and run.quarantined is not None:
+            files = [file for piece in work.pieces for file in piece.quarantined]
+            rejected = _joined(contents.quarantine, files, self.columns.quarantine, run.quarantined)
+            contents = replace(contents, quarantine=rejected)
+        self._after = state.merged(self._before, [*work.changes.values()])
+        captures = state.captured(self._after), {} if old else state.captured_starts()
+        if self.check is not None:
+            self._approve(self.check, self._written(contents, work, state.previewed(self._after)))
+        state.require_replaceable()  # another thread, or the check, may have written meanwhile
+        stored, starts = outputs.store(self.place, prefix, *captures)
+        return replace(contents, state=stored, starts=old.starts if old else starts)
+
+    def _approve(self, check: Check, written: Written) -> None:
+        unchanged = f"so neither {self.place} nor the state has changed"
+        try:
+            answer = check(written)
+        except Exception as error:
+            raise as_function_error(error, f"\nThe check raised that, {unchanged}") from error
+        if answer is not None and not answer:
+            raise CheckError(f"the check, {name_of(check)}, refused {written}, {unchanged}")
+
+    def _written(self, contents: Contents, work: Work | None, state: dict[str, Any]) -> Written:
+        return Written(
+            path=str(self.place),
+            rows=contents.data.rows,
+            failed_rows=contents.failed_rows,
+            computed_rows=work.read_rows if work else 0,
+            reused_rows=0,
+            state=state,
+            files=self.output.paths(contents),
+            skipped=self._skipped,
+            seconds=time.monotonic() - self._started,
+        )
+
+
+def _joined(old: Dataset | None, new: list[DataFile], folder: Folder, staging: Staging) -> Dataset:
+    """A folder's files. One without rows stands in for none, so that readers find the columns."""
+    before = old.files if old else ()
+    files = [file for file in (*before, *new) if file.rows] or before
+    return folder.format.dataset(files or [empty_file(folder.format, staging.files(0))])

@@ -1,0 +1,35 @@
+"""What `sf.write` gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, repr=False)
+class Written:
+    """An output as a write has left it, or in `check` as the write is about to leave it."""
+
+    path: str
+    rows: int  # in the whole output, less those in its quarantine
+    failed_rows: int  # in the whole output and its quarantine
+    computed_rows: int  # the input rows that this call read
+    reused_rows: int  # the input rows whose work was there already
+    state: dict[str, Any]  # by keyword, as `sf.reduce` gives each
+    files: list[str]  # the paths of the whole output's data files
+    skipped: bool  # whether the output had this batch already
+    seconds: float
+
+    def __repr__(self) -> str:
+        holds = f"{_counted(self.rows, 'row')} in {_counted(len(self.files), 'file')}"
+        if self.failed_rows:
+            holds += f", {_counted(self.failed_rows, 'failed row')}"
+        if self.state:
+            holds += f", state {', '.join(map(repr, self.state))}"
+        did = f"computed {_counted(self.computed_rows, 'row')} in {self.seconds:.1f} s"
+        did = "skipped a batch that it had" if self.skipped else did
+        return f"<Written {self.path}: {holds}; {did}>"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
