@@ -18,7 +18,8 @@ from sparkflow.commit.errands import Answers, Errand
 from sparkflow.commit.partials import fresh_id
 from sparkflow.commit.pieces import Fetched, cut
 from sparkflow.commit.receipts import Receipt, ReceiptRouter
-from sparkflow.commit.stages import StageLog
+from sparkflow.commit.stages import EagerTrace, StageLog
+from sparkflow.commit.traces import Trace
 from sparkflow.files.cache.folder import CacheSettings
 from sparkflow.files.cache.leases import Leases
 from sparkflow.state.copies.access import ShippedData, Spec
@@ -90,6 +91,10 @@ class Cluster(ABC):
         """The small result of `work(n)` for each of some tasks, from one attempt at each."""
         with showing(f"sparkflow {title}"):
             return list(map(work, range(tasks)))
+
+    def trace(self) -> Trace:
+        """Start to follow which calls of maps give their rows to this thread's next job."""
+        return EagerTrace()
 
     def check_scope(self, spec: Spec) -> None:  # noqa: B027
         """Raise unless this engine can serve a resource's scope."""

@@ -238,6 +238,7 @@ class _Run:
         if not changes or self._task.phase is None:
             return receipt
         packed = Packed(changes)
+        receipt = replace(receipt, checksum=packed.checksum())
         if packed.size <= self._task.inline_bytes:
             return replace(receipt, inline=packed.to_bytes())
         assert receipt.partition is not None and receipt.call is not None

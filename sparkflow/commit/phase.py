@@ -42,6 +42,7 @@ class Phase:
         self.log = source.open_log(task.step.what, resources)
         self._input: PhaseInput | None = source  # None once it is closed
         self._counted, self._fetched_bytes = EMPTY, 0
+        self._adopted: Changes | None = None  # of a write, until `settle` takes them
         cluster.receipts.open(self.id, self.log)
         weakref.finalize(self, cluster.receipts.abandon, self.id).atexit = False
 
@@ -70,16 +71,51 @@ class Phase:
             self.cluster.sweep()
 
     def _collect(self, choice: Choice) -> None:
-        assert self._input is not None
-        if not self.cluster.alive:
-            raise BadValueError("the Spark application of this frame has stopped; map again")
-        jobs = self._jobs()
-        changes, counted = self._input.collect(jobs, choice)
+        if self._adopted is not None:
+            self.changes = self._unapplied(self._adopted)
+            return
+        source, jobs = self._open_input(), self.jobs()
+        changes, counted = source.collect(jobs, choice)
         self.log.count(counted)
         self.log.mark(written(changes))
         self._counted, self._fetched_bytes = content_of(counted), jobs.fetched_bytes
         # Last, so that after an interrupt the next `reduce` simply collects again.
-        self.changes = {name: part for name, part in changes.items() if name not in self.applied}
+        self.changes = self._unapplied(changes)
+
+    def _unapplied(self, changes: Changes) -> Changes:
+        return {name: part for name, part in changes.items() if name not in self.applied}
+
+    def _open_input(self) -> PhaseInput:
+        if not self.cluster.alive:
+            raise BadValueError("the Spark application of this frame has stopped; map again")
+        if self._input is None or self.changes is not None:
+            raise BadValueError(
+                f"an earlier reduce took the state of {self.log.what}, and no more of it is kept; "
+                "map again. sf.write leaves the state in the resources, so it needs no reduce"
+            )
+        return self._input
+
+    def require_open(self) -> None:
+        """Raise unless its receipts are still kept."""
+        self._open_input()
+
+    def has_input(self, content: Content) -> bool:
+        """Whether its whole input has this content just now, as a job that only hashes finds."""
+        return self._open_input().content(self.jobs()) == content
+
+    def adopt(self, changes: Changes, content: Content) -> None:
+        """A write's own tasks made these changes from this input, and sent no receipts.
+
+        `reduce` applies them without running the function. They replace any that are waiting.
+        """
+        with self.lock:
+            changes = self._unapplied(changes)
+            self.log.mark(written(changes))
+            self.log.differs, self._counted = None, content
+            if self.changes is None and self._input is not None:
+                self._adopted = changes
+            else:
+                self.changes = changes
 
     def _close(self) -> None:
         """Let go of all but the changes, unless a file that they refer to may yet be lost."""
@@ -90,21 +126,21 @@ class Phase:
         self.task = replace(self.task, bound=replace(self.task.bound, code=None, bindings=[]))
         self.log.close()
         self.cluster.leases.end(self.id)  # its files expire
-        self._input = None
+        self._input = self._adopted = None
 
     def lose(self, names: Collection[str]) -> None:
         """Some files of the changes are missing or damaged, so the next `settle` collects anew."""
         with self.lock:
             if not set(files(self.changes or {})).isdisjoint(names):
                 self.log.lose(frozenset(names))
-                self.changes = None
+                self.changes = self._adopted = None
 
     def content(self) -> Content:
         """Its input: the rows that it counted, or before that what a job that only hashes finds."""
         with self.lock:
-            if self.changes is not None or self._input is None:
+            if self._has_run() or self._input is None:
                 return self._counted
-            return self._input.content(self._jobs())
+            return self._input.content(self.jobs())
 
     def is_waiting(self, resource: DriverCopy) -> bool:
         """Whether it holds a resource that tasks may write, and was not yet reduced into it."""
@@ -120,12 +156,21 @@ class Phase:
 
     def applied_to(self, resource: DriverCopy) -> None:
         """A resource has taken this phase's changes, or has turned them down as a replay."""
-        self.applied.add(resource.spec.id)
-        (self.changes or {}).pop(resource.spec.id, None)
-        self.log.clear(resource)
+        self.stored_in(resource)
         self._close()
 
-    def _jobs(self) -> Jobs:
+    def stored_in(self, resource: DriverCopy) -> None:
+        """A write has put this phase's changes in a resource. The frame can be written again."""
+        self.applied.add(resource.spec.id)
+        for waiting in (self.changes, self._adopted):
+            (waiting or {}).pop(resource.spec.id, None)
+        self.log.clear(resource)
+
+    def _has_run(self) -> bool:
+        return self.changes is not None or self._adopted is not None
+
+    def jobs(self) -> Jobs:
+        """For one attempt to collect its changes."""
         return Jobs(self.cluster, self.task, self.resources, self._shared_writes)
 
     def _shared_writes(self) -> dict[int, Iterable[int] | None]:
@@ -138,6 +183,6 @@ class Phase:
 
     def _done(self) -> Iterable[int] | None:
         """The partitions that have made their writes to shared state; None for all."""
-        if self.changes is not None:
+        if self._has_run():
             return None
         return {call.partition for call in self.log.receipts() if call.partition is not None}

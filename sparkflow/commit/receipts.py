@@ -45,6 +45,7 @@ class Receipt:
     variant: int = 0  # tells apart calls on the same rows: a hash of those that failed
     own: bool = False  # whether `reduce` ran it, so that nobody got its rows
     files: tuple[str, ...] = ()  # outside the session cache, which its changes refer to
+    checksum: int = 0  # of its changes
 
     @property
     def content(self) -> Content:
@@ -55,6 +56,11 @@ class Receipt:
     def outcome(self) -> Outcome:
         """Equal for two calls that read the same rows, and failed on the same."""
         return self.rows, self.digest, self.variant
+
+    @property
+    def effect(self) -> tuple[Outcome, int]:
+        """Equal for two calls that also wrote the same."""
+        return self.outcome, self.checksum
 
     def without(self, files: Collection[str]) -> Receipt:
         """The receipt once these files are known to be missing or damaged."""

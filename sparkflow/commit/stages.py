@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from dataclasses import dataclass, replace
 
 from sparkflow.commit.choice import difference
 from sparkflow.commit.receipts import Content, Outcome, Receipt, ReceiptLog, outcome_of
+from sparkflow.commit.traces import Feeding, Trace
 from sparkflow.state.copies.driver import DriverCopy
 
 _KEPT = 4  # receipts per partition, so that repeated actions do not fill the driver
@@ -73,6 +74,8 @@ class StageLog(ReceiptLog):
         self._heard = collections.Counter[int]()  # partitions, by stage
         self._whole: list[int] = []  # the stages of actions that may have read every partition
         self._own: int | None = None  # the latest such stage of `reduce`
+        self._thinned: set[int] = set()  # the stages that have had a call dropped
+        self._varied = False  # whether two calls for one partition ever differed in their effect
 
     def add(self, receipt: Receipt) -> None:
         """Note a receipt. Once the phase is closed, it is only compared with what was counted."""
@@ -112,6 +115,8 @@ class StageLog(ReceiptLog):
         surplus = others[: 1 - _KEPT] + [
             call for call in twins[1:] if call.outcome in (twins[0].outcome, receipt.outcome)
         ]
+        self._thinned.update(call.stage for call in surplus)
+        self._varied |= bool(calls) and calls[-1].effect != receipt.effect
         calls[:] = [call for call in calls if not any(call is each for each in surplus)] + [receipt]
         return not twins
 
@@ -177,6 +182,41 @@ class StageLog(ReceiptLog):
     def receipts(self) -> Iterator[Receipt]:
         return (call for calls in self.calls().values() for call in calls)
 
+    def stages(self) -> set[int]:
+        """Those that have reported a call."""
+        with self._lock:
+            return set(self._heard)
+
+    def feeding(
+        self, own: Set[int], earlier: Set[int], *, replaces: bool = False, repeated: bool = False
+    ) -> Feeding:
+        """The calls of a job's `own` stages and of some `earlier` ones.
+
+        With `replaces`, only the latest of the earlier stages that ran a partition counts for it.
+        """
+        with self._lock:
+            stages, parts = own | earlier, []
+            thinned = not self._thinned.isdisjoint(stages)
+            if thinned and self._varied:
+                return Feeding(differs=True)
+            for calls in self._calls.values():
+                found = [call for call in calls if call.stage in stages]
+                if thinned:
+                    found = calls  # each dropped call was like these
+                elif replaces:
+                    last = max((c.stage for c in found if c.stage in earlier), default=None)
+                    found = [call for call in found if call.stage in own or call.stage == last]
+                parts += [[[call] for call in found]] if found else []
+            empty = [stage for stage in stages if stage in self._empty]
+            if len(parts) == self._count or not (empty or earlier):
+                return Feeding(parts, len(parts) == self._count)
+            # An empty call has no partition's number, so one partition may have sent several.
+            sure = not repeated and any(
+                self._heard[stage] == self._count and self.has_no_duplicates(stage)
+                for stage in empty
+            )
+            return Feeding(parts, sure or None)
+
     def empty_calls(self) -> dict[int, int]:
         """How many calls had no rows, by stage. One partition may be counted several times."""
         with self._lock:
@@ -197,3 +237,11 @@ class StageLog(ReceiptLog):
     def lose(self, files: Collection[str]) -> None:
         with self._lock:
             self._calls = {p: [c.without(files) for c in some] for p, some in self._calls.items()}
+
+
+class EagerTrace(Trace):
+    """Where a map runs as it is called, its first stage made the rows."""
+
+    def feeding(self, log: ReceiptLog, *, repeated: bool) -> Feeding:
+        assert isinstance(log, StageLog)
+        return log.feeding(set(), set(sorted(log.stages())[:1]))

@@ -11,7 +11,7 @@ from sparkflow.verbs.origins import Origin, origin_of
 
 
 def phases_for(
-    resources: list[DriverCopy], mapped: Source, *, upstream: bool
+    resources: list[DriverCopy], mapped: Source, *, upstream: bool, verb: str = "reduce"
 ) -> dict[DriverCopy, list[Phase]]:
     """Each resource's phases with those chained to them, the last first."""
     origin = origin_of(mapped)
@@ -24,7 +24,7 @@ def phases_for(
         found += frame_of(mapped).maps()
     if origin is None and not found:
         raise BadValueError(
-            f"reduce found no map that writes state behind this {type(mapped).__name__}. In "
+            f"{verb} found no map that writes state behind this {type(mapped).__name__}. In "
             "process it needs the very frame that the map returned, and on Spark that frame or "
             "one derived from it, but not through checkpoint(), an RDD or a saved table"
         )
@@ -42,7 +42,9 @@ def phases_for(
     return chosen
 
 
-def require_none_cut_off(chosen: dict[DriverCopy, list[Phase]], mapped: Source) -> None:
+def require_none_cut_off(
+    chosen: dict[DriverCopy, list[Phase]], mapped: Source, *, verb: str = "reduce"
+) -> None:
     """Raise if a frame may come from a map that wrote to a resource, and does not show it."""
     for resource, phases in chosen.items():
         others = phases[0].cluster.receipts.unreduced(resource) if phases else {}

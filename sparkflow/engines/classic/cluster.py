@@ -18,10 +18,12 @@ from pyspark.sql import DataFrame, SparkSession
 from sparkflow.commit.map_task import INLINE_BYTES
 from sparkflow.commit.pieces import Fetched, Total
 from sparkflow.commit.receipts import Receipt
+from sparkflow.commit.traces import Following
 from sparkflow.engines.classic import results
 from sparkflow.engines.classic.holding import ExecutorKeeper
 from sparkflow.engines.classic.lineage import Lineage
 from sparkflow.engines.classic.shipper import BroadcastShipper
+from sparkflow.engines.classic.tracing import JobTrace
 from sparkflow.engines.private import jvm, scheduler
 from sparkflow.engines.spark import package
 from sparkflow.engines.spark.cluster import SparkCluster
@@ -123,6 +125,7 @@ class ClassicCluster(SparkCluster):
         if ships and (archive := package.zipped(jvm.temporary_folder(sc))):
             sc.addPyFile(archive)
         self._placed: dict[int, tuple[list[str], list[DataFrame]]] = {}
+        self._following = Following[JobTrace]()
         self.report = functools.partial(_report, sc.accumulator([], _ReceiptParam(self)))
 
     @property
@@ -153,12 +156,16 @@ class ClassicCluster(SparkCluster):
         if self._keeper is not None:
             self._keeper.hold(key, needed)
 
+    def trace(self) -> JobTrace:
+        return self._following.start(JobTrace(self.sc, self.lineage))
+
     @contextlib.contextmanager
     def titled(self, title: str) -> Iterator[str]:
         tag = f"sparkflow-{uuid.uuid4().hex}"  # a tag, because the job group is the user's
         self.sc.addJobTag(tag)
         try:
             with (
+                self._following.job(tag),
                 jvm.on_interrupt(functools.partial(self.sc.cancelJobsWithTag, tag)),
                 jvm.local_properties(self.sc, {"spark.job.description": title}),
                 jvm.plain_interrupts(),

@@ -62,10 +62,14 @@ class Lineage:
         """See `Frame.maps`."""
         return plans.walk(plans.analyzed(frame), plans.jvm_inputs, self._phase)
 
+    def born(self, log: ReceiptLog) -> int:
+        """A number above the ids of the RDDs of a map's input, and below those of its result."""
+        return self._born.get(log, 0)
+
     def maybe_hidden(self, frame: DataFrame, logs: Iterable[ReceiptLog]) -> ReceiptLog | None:
         """One of some maps that is older than a checkpoint or an RDD that the frame reads."""
         newest = max(plans.fresh_starts(frame), default=-1)
-        return next((log for log in logs if self._born.get(log, 0) < newest), None)
+        return next((log for log in logs if self.born(log) < newest), None)
 
     def _phase(self, node: plans.Node) -> Phase | None:
         number = self._maps.of(node)

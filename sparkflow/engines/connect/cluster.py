@@ -16,6 +16,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkflow.commit.pieces import Fetched
+from sparkflow.commit.traces import Trace
 from sparkflow.engines.connect.shipper import ArtifactShipper
 from sparkflow.engines.connect.watcher import Watcher
 from sparkflow.engines.private import requests
@@ -87,12 +88,16 @@ class ConnectCluster(SparkCluster):
                 "serve; use scope='partition' with a merge rule and sf.reduce, or classic Spark"
             )
 
+    def trace(self) -> Trace:
+        return self.watcher.trace()
+
     @contextlib.contextmanager
     def titled(self, title: str) -> Iterator[str]:
         tag = f"{title.replace(',', ' ')} {uuid.uuid4().hex[:8]}"
         self.spark.addTag(tag)
         try:
-            yield tag
+            with self.watcher.following.job(tag):
+                yield tag
         except KeyboardInterrupt:
             self.spark.interruptTag(tag)
             raise

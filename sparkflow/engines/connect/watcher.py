@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from sparkflow.commit.actions import TALLIED, ActionLog, Run, last_attempts, strangers
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import Receipt
+from sparkflow.commit.traces import Following
+from sparkflow.engines.connect.tracing import RequestTrace
 from sparkflow.engines.connect.trailers import Trailer
 from sparkflow.engines.private.requests import Request, Use
 
@@ -51,6 +53,11 @@ class Watcher:
         self.kept: dict[str, Observed] = {}  # those that the server has, in a view, say
         self.checkpoints: dict[str, list[str]] = {}  # the names behind each
         self._own = _Own()
+        self.following = Following[RequestTrace]()
+
+    def trace(self) -> RequestTrace:
+        """See `Cluster.trace`."""
+        return self.following.start(RequestTrace(prompt=self._prompt))
 
     def get(self, name: str) -> Observed | None:
         """The observation of this name, unless it is another client's."""
@@ -73,11 +80,13 @@ class Watcher:
         # A prompt server would need no look at these inputs, so a proven run overrules the look.
         plain = all(use is Use.ALL and name in first for name, use in request.uses.items())
         spare: list[ActionLog] = []
+        trace = None if doing else self.following.active  # a write, which never changes its input
+        cached = trace is not None and bool(used) and request.reads_cache()
         for name, found in used.items():
             use, found.begun = request.uses[name], True
             # After another request a cache may report that one's receipts again.
             provable = use is Use.ALL and name in first and self._prompt
-            if not (doing or use is Use.PEEK or provable):
+            if not (doing or trace or use is Use.PEEK or provable):
                 for phase, log in found.logs():
                     if not log.knows_input:
                         log.saw_input(phase.content())
@@ -92,6 +101,11 @@ class Watcher:
             use = request.uses.get(name, Use.OTHER)
             try:
                 self._deliver(request, name, found, use, doing, spare, first=name in first)
+                if trace is not None and name in used:
+                    sent, rows, *_ = request.metrics.get(name) or ("", None)
+                    trailers = None if sent is None else list(map(Trailer.of, sent.split()))
+                    for phase, log in found.logs():
+                        trace.observed(log, phase.id, trailers, rows, cached=cached)
             except Exception:  # raising here would fail an action that has done its work
                 _log.exception("an action's receipts could not be read")
                 for _, log in found.logs():

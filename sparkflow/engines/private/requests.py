@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -44,6 +45,7 @@ class Request:
     """`uses` are by the names of observations. The rest is filled in as the answer comes."""
 
     uses: dict[str, Use]
+    reads_cache: Callable[[], bool] = bool  # asks the server whether a cache holds a map of it
     operation: str = ""
     metrics: dict[str, list[Any]] = field(default_factory=dict)
     relation: str | None = None  # the id of the checkpoint that it made
@@ -75,7 +77,7 @@ def watch(spark: SparkSession, around: Watch) -> Watch:
         used = True
         with checked:
             plan = _expanded(client, message.plan)
-            request = Request(_uses(plan))
+            request = Request(_uses(plan), functools.partial(_reads_cache, client, plan))
         with around(request):
             for answer in send(message, *args, **options):
                 if not _take(request, answer, PlanObservedMetrics):
@@ -124,6 +126,14 @@ def _take(request: Request, answer: Any, metrics: type[Any]) -> bool:
     if values := list(answer.pairs.values()):
         request.metrics[answer.name] = values
     return True
+
+
+@checked
+def _reads_cache(client: Any, plan: Message) -> bool:
+    if not plan.HasField("root"):
+        return False
+    text = client._analyze(method="explain", plan=plan, explain_mode="simple").explain_string
+    return bool(NAME.search(text.partition("InMemoryRelation")[2]))
 
 
 def names_in(message: Message) -> list[str]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @checked
-def _catch_up(sc: SparkContext) -> bool:
+def catch_up(sc: SparkContext) -> bool:
     """Wait for the driver's record to catch up with the scheduler. False if it is still behind."""
     try:
         sc._jsc.sc().listenerBus().waitUntilEmpty(2000)
@@ -29,7 +29,7 @@ def _catch_up(sc: SparkContext) -> bool:
 @checked
 def status(sc: SparkContext) -> Any:
     """The driver's record of the application. On a busy driver it may be a little behind."""
-    _catch_up(sc)
+    catch_up(sc)
     return sc._jsc.sc().statusStore()
 
 
@@ -136,7 +136,7 @@ def task_failures(sc: SparkContext, tag: str) -> list[str]:
 
 def stage_attempts(sc: SparkContext, stage: int) -> int | None:
     """How many times a stage was started; None if the driver's record cannot tell."""
-    current = _catch_up(sc)
+    current = catch_up(sc)
     info = sc.statusTracker().getStageInfo(stage)
     # A record that is behind may not have heard of a second attempt.
     if info is None or not (current or info.currentAttemptId):

@@ -12,6 +12,7 @@ import os
 import pickle
 import struct
 import uuid
+import zlib
 from pathlib import Path
 from typing import IO, Any
 
@@ -56,6 +57,13 @@ class Packed:
         """Write to an open file."""
         for piece in self._pieces:
             file.write(piece)
+
+    def checksum(self) -> int:
+        """The CRC-32 of its bytes."""
+        checksum = 0
+        for piece in self._pieces:
+            checksum = zlib.crc32(piece, checksum)
+        return checksum
 
     def to_bytes(self) -> bytes:
         """All of it, in memory."""

@@ -1,0 +1,82 @@
+"""Which calls gave a job the rows of a map, as the trailers in the job's observations show."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sparkflow.commit.actions import strangers
+from sparkflow.commit.receipts import Receipt, ReceiptLog
+from sparkflow.commit.traces import ADVICE, Feeding, Trace, UnsureError
+from sparkflow.engines.connect.trailers import Trailer
+from sparkflow.errors import IncompleteError
+
+
+class RequestTrace(Trace):
+    """The `Watcher` tells it what the server observed. A `prompt` one always tells in time."""
+
+    def __init__(self, *, prompt: bool) -> None:
+        super().__init__()
+        self._prompt = prompt
+        self._found: dict[ReceiptLog, Feeding | IncompleteError] = {}
+
+    def observed(
+        self,
+        log: ReceiptLog,
+        phase: int,
+        trailers: Sequence[Trailer] | None,
+        rows: int | None,
+        *,
+        cached: bool,
+    ) -> None:
+        """Note one observation of so many rows. Trailers that were over their budget are None."""
+        found: Feeding | IncompleteError
+        if log in self._found:
+            found = _twice(log)
+        elif trailers is None:
+            found = IncompleteError(
+                f"the receipts of {log.what} are more than Spark Connect can send; {ADVICE}"
+            )
+        elif rows is None:
+            found = Feeding() if self._prompt and not cached else _silent(log)
+        elif rows != sum(trailer.sent for trailer in trailers):
+            found = Feeding(whole=False)
+        else:
+            found = Feeding(_parts(phase, trailers), None if cached else True, lasting=cached)
+        self._found[log] = found
+
+    def feeding(self, log: ReceiptLog, *, repeated: bool) -> Feeding:
+        found = _twice(log) if repeated else self._found.get(log) or _silent(log)
+        if isinstance(found, IncompleteError):
+            raise found
+        return found
+
+
+def _twice(log: ReceiptLog) -> IncompleteError:
+    return IncompleteError(
+        f"{log.what} stands more than once in this frame, and Spark Connect reports only one of "
+        f"its runs, so no state is known to match the rows; {ADVICE}"
+    )
+
+
+def _silent(log: ReceiptLog) -> IncompleteError:
+    return UnsureError(f"Spark Connect did not report the state of {log.what}; {ADVICE}")
+
+
+def _parts(phase: int, trailers: Sequence[Trailer]) -> list[list[list[Receipt]]]:
+    """A phase's calls, by the index of their task and then by attempt."""
+    calls = [call for trailer in trailers for call in trailer.receipts if call.phase == phase]
+    places = {trailer.task[0] for trailer in trailers}
+    stages = {call.stage for call in calls}
+    if len(stages) > 1:
+        # If no other task began among them, none read an earlier stage: that one sampled for a sort.
+        retries = sum({trailer.task: trailer.retries for trailer in trailers}.values())
+        last = [call for call in calls if call.stage == max(stages)]
+        empty = max(places) + 1 - len(places)
+        everywhere = {call.task[0] for call in last if call.task} == places
+        if everywhere and strangers(calls) <= retries + empty * len(stages) - min(places):
+            calls = last
+    parts: dict[int, dict[int, list[Receipt]]] = {}
+    for call in sorted(calls, key=lambda call: call.task or (0, 0)):
+        index, serial = call.task or (0, 0)
+        parts.setdefault(index, {}).setdefault(serial, []).append(call)
+    return [list(attempts.values()) for attempts in parts.values()]

@@ -1,0 +1,79 @@
+"""The private calls into the driver's record of which RDDs each stage computes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from sparkflow.engines.private.jvm import static
+from sparkflow.engines.private.releases import checked, differs
+from sparkflow.engines.private.scheduler import catch_up
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
+
+_RDD = re.compile(r"^\s*(\d+) \[", re.MULTILINE)
+_PYTHON_MAP = re.compile(r'label="\w*MapInArrow";[^\[]*?^\s*(\d+) \[', re.MULTILINE)
+_CACHED = re.compile(r"RDDOperationNode\((\d+),")
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The ids of a stage's RDDs. Those behind a cache are there even if it was full."""
+
+    rdds: frozenset[int]
+    cached: frozenset[int]
+    python_maps: frozenset[int]  # one for each `mapInArrow`
+    is_last: bool = False  # whether it gave a job's result, and so wrote no shuffle
+
+    @property
+    def top(self) -> int:
+        """The RDD that its tasks compute."""
+        return max(self.rdds)
+
+
+def _store(sc: SparkContext) -> Any:
+    return sc._jsc.sc().statusStore()
+
+
+@checked
+def of_stage(sc: SparkContext, stage: int) -> Graph | None:
+    """A stage's graph, unless the record has dropped it."""
+    try:
+        graph = _store(sc).operationGraphForStage(stage)
+    except Exception as error:
+        if "NoSuchElementException" not in str(error):
+            raise
+        return None
+    text = static(sc, "org.apache.spark.ui.scope.RDDOperationGraph").makeDotFile(graph)
+    cached = graph.rootCluster().getCachedNodes().mkString()
+    found = _RDD.findall(text), _CACHED.findall(cached), _PYTHON_MAP.findall(text)
+    if not found[0] or bool(cached) != bool(found[1]):
+        raise differs("a stage's graph does not list its RDDs by number")
+    rdds, in_cache, maps = (frozenset(map(int, some)) for some in found)
+    return Graph(rdds, in_cache, maps)
+
+
+@checked
+def of_jobs(sc: SparkContext, tags: Iterable[str]) -> dict[int, Graph] | None:
+    """By stage, the graphs of the jobs that have these tags. None unless the record has all."""
+    if not catch_up(sc):
+        return None
+    tracker, found = sc.statusTracker(), dict[int, Graph]()
+    for job in (n for tag in tags for n in sc._jsc.sc().statusTracker().getJobIdsForTag(tag)):
+        if (info := tracker.getJobInfo(job)) is None:
+            return None
+        stages = list(info.stageIds)
+        for stage in stages:
+            if (graph := found.get(stage) or of_stage(sc, stage)) is None:
+                return None
+            found[stage] = replace(graph, is_last=True) if stage == max(stages) else graph
+    return found or None
+
+
+@checked
+def killed_tasks(sc: SparkContext, stage: int) -> int:
+    """How many tasks of a stage were killed, as the slower of two attempts is."""
+    return int(_store(sc).lastStageAttempt(stage).numKilledTasks())
