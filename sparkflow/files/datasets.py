@@ -111,9 +111,18 @@ class Saved:
     folder: Location
     keyword: str
     entry: Entry
+    lister: Location | None = None  # its manifest, unless that is a checkpoint's
+
+    @property
+    def _manifest(self) -> Location:
+        return self.lister or self.folder / manifest.NAME
+
+    @property
+    def _listed_in(self) -> str:
+        return str(self.lister or manifest.NAME)
 
     def __str__(self) -> str:
-        return f"{self.keyword!r} in {self.folder / manifest.NAME}"
+        return f"{self.keyword!r} in {self._manifest}"
 
     @property
     def fields(self) -> Fields:
@@ -122,7 +131,7 @@ class Saved:
 
     def blaming(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds code that relies on the manifest's word."""
-        return blaming(self.folder / manifest.NAME)
+        return blaming(self._manifest)
 
     def require_files(self) -> None:
         """Raise unless every file is there, at its full size."""
@@ -131,11 +140,11 @@ class Saved:
         sizes = list(in_order([place.size for place in places]))
         for file, place, size in zip(files, places, sizes, strict=True):
             if size is None:
-                raise DamagedError(f"{place} is missing, though {manifest.NAME} lists it")
+                raise DamagedError(f"{place} is missing, though {self._listed_in} lists it")
             if size != file.bytes:
                 raise DamagedError(
                     f"{place} is damaged: it was {'truncated' if size < file.bytes else 'altered'}"
-                    f", and has {size:,} bytes where {manifest.NAME} says {file.bytes:,}"
+                    f", and has {size:,} bytes where {self._listed_in} says {file.bytes:,}"
                 )
 
     def rows(self, name: str, forms: dict[str, Form]) -> int:
@@ -152,7 +161,7 @@ class Saved:
     def batches(self, name: str, forms: dict[str, Form]) -> Iterator[list[Column]]:
         """The columns of a dataset, a batch at a time. They are read-only."""
         jobs = [
-            functools.partial(read_file, self.folder / file.name, file, forms, manifest.NAME)
+            functools.partial(read_file, self.folder / file.name, file, forms, self._listed_in)
             for file in self.entry.data[name]
         ]
         with contextlib.closing(in_order(jobs)) as files:

@@ -119,7 +119,9 @@ def _footer(place: Location, size: int) -> tuple[int, Fields]:
             schema = json.loads(text)
         else:
             columns = metadata.schema.to_arrow_schema()
-            schema = StructType([StructField(c.name, to_spark(c.type)) for c in columns]).jsonValue()
+            schema = StructType(
+                [StructField(c.name, to_spark(c.type)) for c in columns]
+            ).jsonValue()
         for column in get(schema, "fields", list):
             get(column, "name", str)
         return metadata.num_rows, schema

@@ -160,7 +160,9 @@ class Output:
         if ended := runs.ended(self._folder.runs, run.id, more):
             latest = self._latest()
             finished = self._folder.is_finished(latest)
-            over = {id for id, noted in ended.items() if noted < latest.number + finished or not noted}
+            over = {
+                id for id, noted in ended.items() if noted < latest.number + finished or not noted
+            }
             for folder in reversed(self._folders):
                 runs.delete(folder.runs, over if finished else over - {latest.run})
 
@@ -240,7 +242,9 @@ class Output:
         run.require_lease()
         removed = []
         sides = zip((run.rows, run.quarantined), (contents.data, contents.quarantine), strict=True)
-        for folder, found, (staging, dataset) in zip(self._folders, base.found, sides, strict=False):
+        for folder, found, (staging, dataset) in zip(
+            self._folders, base.found, sides, strict=False
+        ):
             assert staging is not None
             new = placing.added(dataset.files if dataset else (), run.id)
             staging.require_staged(new)

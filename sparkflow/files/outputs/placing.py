@@ -38,16 +38,22 @@ def make_room(place: Location, new: list[DataFile], removed: Mapping[str, int]) 
     for folder in folders:
         (place / folder).make_room(inside[folder])
     if not place.is_remote:
-        listed = functools.cache(lambda parent: set((place / parent).names()))
-        for folder in folders:
-            parent, _, name = folder.rpartition("/")
-            if name not in listed(parent) and (place / folder).exists():
-                if name not in (place / parent).names():
-                    raise BadValueError(
-                        f"the file system of {place} takes {folder!r} for another partition's "
-                        "folder, as it ignores case or accents, so nothing was committed; write "
-                        "elsewhere, or make such values equal"
-                    )
+        _require_distinct(place, folders)
+
+
+def _require_distinct(place: Location, folders: list[str]) -> None:
+    """Raise if two partitions have one folder, as "k=a" and "k=A" do on macOS."""
+    inside = functools.cache(lambda parent: set((place / parent).names()))
+    for folder in folders:
+        parent, _, name = folder.rpartition("/")
+        if name in inside(parent) or not (place / folder).exists():
+            continue
+        if name not in (place / parent).names():  # else another writer has just made it again
+            raise BadValueError(
+                f"the file system of {place} takes {folder!r} for another partition's folder, as "
+                "it ignores case or accents, so nothing was committed; write elsewhere, or make "
+                "such values equal"
+            )
 
 
 def drop_folders(place: Location, folders: Iterable[str]) -> None:

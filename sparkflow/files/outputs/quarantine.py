@@ -39,24 +39,26 @@ class Quarantine:
         latest, place = self.latest(), self.folder.place
         if latest.number and latest.owner is None:
             raise BadValueError(f"the quarantine {place} is an output; give it a folder of its own")
-        if latest.owner not in (None, self._back):
-            if latest.output != output or self._is_held(latest.owner or ""):
-                raise BadValueError(
-                    f"{place} is the quarantine of another output, at {latest.owner!r} from there; "
-                    "give each output a quarantine of its own, and copy an output together with "
-                    "its quarantine"
-                )
+        if latest.owner is None or latest.owner == self._back:
+            return latest
+        if latest.output != output or self._is_held(latest.owner):
+            raise BadValueError(
+                f"{place} is the quarantine of another output, at {latest.owner!r} from there; "
+                "give each output a quarantine of its own, and copy or move the two together"
+            )
         return latest
 
     def _is_held(self, owner: str) -> bool:
-        """Whether the output that a copy was made of still uses this very folder."""
-        place = self.folder.place.real()
+        """Whether the output that this one may be a copy of still uses this very folder."""
         if not owner.startswith("../"):
-            return owner != str(self._output.place.real()) and self._output.place.store != place.store
-        path = posixpath.normpath(f"/{place.path}/{owner}").lstrip("/")
-        other = replace(place, path="/" * place.path.startswith("/") + path, given=owner)
-        commit = find(other)
-        return bool(commit and commit.quarantine and commit.quarantine.way == holdings.way(other, place))
+            return True  # it is on another store, which nothing here has the keys to
+        place = self.folder.place.real()
+        path = "/" * place.path.startswith("/") + posixpath.normpath(
+            f"/{place.path}/{owner}"
+        ).lstrip("/")
+        other = replace(place, path=path, given=f"{place.given}/{owner}")
+        link = (commit := find(other)) and commit.quarantine
+        return link is not None and link.way == holdings.way(other, place)
 
     def claim(self, output: str) -> None:
         """Before the output's commit, make sure that no other output takes the folder."""

@@ -18,6 +18,7 @@ from sparkflow.engines import ownership
 from sparkflow.engines.frame import Source
 from sparkflow.errors import BadTypeError, BadValueError, WriteError
 from sparkflow.files.manifest import Fields, blaming, get
+from sparkflow.files.publishing import Publisher
 from sparkflow.files.stores.locating import locate
 from sparkflow.files.stores.uris import PathOrUri
 from sparkflow.resources.handle import OwnedCopy, driver_copy_of
@@ -25,7 +26,6 @@ from sparkflow.resources.sharded import frames
 from sparkflow.resources.sharded.driver import ShardedCopy
 from sparkflow.resources.sharded.folder import Shard, TableFolder, Version
 from sparkflow.resources.sharded.placement import MAX_SHARDS
-from sparkflow.files.publishing import Publisher
 from sparkflow.resources.sharded.value import ShardedLayout, version_number
 from sparkflow.resources.tables import stored_form
 from sparkflow.resources.tables.mutable import MutableHashTable, mutable_layout
