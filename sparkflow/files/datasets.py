@@ -9,7 +9,7 @@ import math
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO, TypeVar
 
 import numpy as np
@@ -111,7 +111,7 @@ class Saved:
     folder: Location
     keyword: str
     entry: Entry
-    lister: Location | None = None  # its manifest, unless that is a checkpoint's
+    lister: Location | None = field(default=None, kw_only=True)  # if not the folder's manifest
 
     @property
     def _manifest(self) -> Location:
@@ -204,7 +204,7 @@ def _bits(part: Part) -> int:
 
 
 def _list(schema: pa.Schema) -> str:
-    return ", ".join(f"{field.name}: {field.type}" for field in schema)
+    return ", ".join(f"{column.name}: {column.type}" for column in schema)
 
 
 def in_order(jobs: Iterable[Callable[[], T]], threads: int = _THREADS) -> Generator[T, None, None]:
