@@ -125,7 +125,7 @@ class WriteTask:
         columns = [c for c in map(batch.column, self.errors) if c.null_count < len(c)]
         if not columns:
             return None
-        failed = functools.reduce(pc.or_, (column.is_valid() for column in columns))
+        failed: pa.Array = functools.reduce(pc.or_, (column.is_valid() for column in columns))
         piece.failed_rows += failed.true_count
         piece.failure = piece.failure or columns[0].drop_null()[0]["type"].as_py()
         return failed

@@ -145,7 +145,9 @@ def _load(
             handles[keyword] = entries.codec(saved.fields["kind"]).declare(saved)
             entries.require_fit(saved, driver_copy_of(handles[keyword]), partial=False)
     resources = {keyword: driver_copy_of(handle) for keyword, handle in handles.items()}
-    _fill({resources[key]: saved for key, saved in found.items()}, output and output.source)
+    _fill(
+        {resources[key]: saved for key, saved in found.items()}, output.source if output else None
+    )
     for keyword, resource in resources.items():
         if outputs.has_start(resource) and output is not None:
             resource.initial = entries.read(output.start(keyword), resource)

@@ -61,8 +61,8 @@ def write(prefix: Location, captures: dict[str, Capture]) -> Location:
     return folder
 
 
-def write_files(folder: Location, name: str, captures: dict[str, Capture]) -> dict[str, Entry]:
-    """Store some resources' datasets. `name` is a format that takes the number of a file."""
+def write_files(folder: Location, pattern: str, captures: dict[str, Capture]) -> dict[str, Entry]:
+    """Store some resources' datasets. `pattern` is a format that takes the number of a file."""
     entries: dict[str, Entry] = {}
     jobs: list[Callable[[], File]] = []
     lists: list[list[File]] = []
@@ -70,7 +70,7 @@ def write_files(folder: Location, name: str, captures: dict[str, Capture]) -> di
         entries[keyword] = Entry(fields, {name: [] for name in datasets})
         for name, dataset in datasets.items():
             for start, stop in dataset.ranges():
-                place = folder / name.format(len(jobs))
+                place = folder / pattern.format(len(jobs))
                 jobs.append(functools.partial(dataset.write, place, start, stop))
                 lists.append(entries[keyword].data[name])
     with contextlib.closing(in_order(jobs)) as written:

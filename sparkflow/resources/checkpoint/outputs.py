@@ -50,7 +50,9 @@ class StoredState:
         folder, lister = state_folder(self.place), manifest_of(self.place, self.commit)
         batches = self.commit.contents.batches.fields()
         return {
-            keyword: Saved(folder, keyword, replace(entry, fields=entry.fields | batches), lister)
+            keyword: Saved(
+                folder, keyword, replace(entry, fields=entry.fields | batches), lister=lister
+            )
             for keyword, entry in entries.items()
         }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pyspark.sql.types import StructField, StructType
 
@@ -81,7 +82,7 @@ class Columns:
 def _find(frame: Frame, names: Names, option: str) -> list[int]:
     if isinstance(names, set | frozenset | dict):
         raise BadTypeError(f"{option}={names!r}; expected a column's name, or a list of names")
-    listed = names if isinstance(names, list | tuple) else [names]
+    listed: Sequence[Any] = names if isinstance(names, list | tuple) else [names]
     positions = [frame.find(name, option) for name in listed]
     if len(set(positions)) < len(positions):
         raise BadValueError(f"{option}={names!r} names a column twice")

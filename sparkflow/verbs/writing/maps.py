@@ -65,7 +65,7 @@ class Maps:
         outputs = [replay.outputs[column] for column in columns]
         carried = Output.carried(replay.columns, outputs)
         order = Output.order(outputs, carried, replay.task.step.outputs)
-        task = replace(replay.task, order=order, phase=replay.phase and replay.phase.id)
+        task = replace(replay.task, order=order, phase=replay.phase.id if replay.phase else None)
         types = {
             place: to_arrow(to_spark_field(output.field).dataType, self.source.zone)
             for place, output in enumerate(outputs)
@@ -126,7 +126,7 @@ def field_of(frame: Frame, position: int) -> pa.Field:
 def _table(frame: Frame, columns: list[int]) -> pa.Table:
     """Some columns of a frame in this process, in types that Spark has."""
     arrays = map(_typed, frame.arrays(columns), (field_of(frame, column) for column in columns))
-    return pa.table(list(arrays), names=list(map(wire_name, range(len(columns)))))
+    return pa.Table.from_arrays(list(arrays), names=list(map(wire_name, range(len(columns)))))
 
 
 def _typed(array: pa.Array, field: pa.Field) -> pa.Array:

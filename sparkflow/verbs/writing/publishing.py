@@ -84,8 +84,8 @@ class Publication:
         state, batches = self.state, old.batches if old else Batches()
         files = [file for piece in work.pieces for file in piece.files]
         contents = Contents(
-            _joined(old and old.data, files, self.columns.rows, run.rows),
-            old and old.quarantine,
+            _joined(old.data if old else None, files, self.columns.rows, run.rows),
+            old.quarantine if old else None,
             work.failed_rows + (old.failed_rows if old else 0),
             self.batch.added(batches) if self.batch else batches,
         )
