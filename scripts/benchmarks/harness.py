@@ -19,34 +19,38 @@ def workload(function: Callable[[], None]) -> Callable[[], None]:
     return function
 
 
-def _warm(contender: Callable[[], Any]) -> None:
-    until = time.perf_counter() + _WARM_SECONDS
-    for _ in range(_WARM_RUNS):
-        contender()
-        if time.perf_counter() > until:
-            return
-
-
 def compare(
     title: str,
     contenders: dict[str, Callable[[], Any]],
     *,
     repeats: int = 3,
     same: Callable[[Any, Any], None] = np.testing.assert_array_equal,
+    tidy: Callable[[], None] = lambda: None,
 ) -> dict[str, float]:
-    """Print and return each contender's median seconds. Ratios are against the first."""
+    """Print and return each contender's median seconds. Ratios are against the first.
+
+    Once the results are checked, `tidy` is called before each run, and is not timed.
+    """
+
+    def timed(contender: Callable[[], Any]) -> float:
+        tidy()
+        start = time.perf_counter()
+        contender()
+        return time.perf_counter() - start
+
     first, *others = contenders
     expected = contenders[first]()
     for name in others:
         same(contenders[name](), expected)
     for contender in contenders.values():
-        _warm(contender)
+        spent = 0.0
+        for _ in range(_WARM_RUNS):
+            if (spent := spent + timed(contender)) > _WARM_SECONDS:
+                break
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, contender in contenders.items():
-            start = time.perf_counter()
-            contender()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(timed(contender))
     medians = {name: statistics.median(seconds) for name, seconds in times.items()}
     print(f"  {title}")
     for name, seconds in medians.items():

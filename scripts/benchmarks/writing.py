@@ -1,0 +1,144 @@
+"""`sf.write`: from Parquet to Parquet, with a new column and its totals by key."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.dataset as ds
+from pyspark.sql import functions as F
+
+import sparkflow as sf
+from benchmarks.harness import Peaks, compare, workload
+from benchmarks.local_spark import SCRATCH, apart, spark
+from benchmarks.writing_jobs import COMPRESSION, KEYS, NARROW, TEXT, WIDE, Job, by_key
+from benchmarks.writing_peers import daft_ways, on_pyarrow
+
+_OUTPUTS = Path(SCRATCH.name, "outputs")
+
+Way = Callable[[Job, Path, Path], np.ndarray]  # does a job from one folder to another
+
+
+def _scored(job: Job, source: Path, *, ordinary: bool):
+    """The mapped frame, and the table that it fills."""
+    frame = spark().read.parquet(str(source)) if ordinary else sf.read_parquet(spark(), source)
+    kind, function = "long" if job.by_rows else "double", job.function
+    totals = sf.MutableHashTable(int, int if job.by_rows else float, 0, merge="sum")
+
+    def score(key, cell):
+        value = function(cell)
+        totals.accumulate(key, value)
+        return value
+
+    verb = sf.map_rows if job.by_rows else sf.map_blocks
+    fed = {"key": "key", "cell": job.takes}
+    return verb(score, frame, feed_dict=fed, schema=f"score {kind}"), totals
+
+
+def _sf_write(job: Job, source: Path, target: Path, *, ordinary=False, by=None) -> np.ndarray:
+    mapped, totals = _scored(job, source, ordinary=ordinary)
+    written = sf.write(mapped, target, {"totals": totals}, partition_by=by, compression=COMPRESSION)
+    return by_key(*written.state["totals"].export())
+
+
+def _write_and_reduce(job: Job, source: Path, target: Path, *, ordinary=False, by=None):
+    mapped, totals = _scored(job, source, ordinary=ordinary)
+    mapped.write.parquet(str(target), partitionBy=by, compression=COMPRESSION)
+    return by_key(*sf.reduce(totals, mapped).export())
+
+
+def _built_ins(job: Job, source: Path, target: Path) -> np.ndarray:
+    """The totals come from two columns of the new files, which spares computing `score` again."""
+    scored = spark().read.parquet(str(source)).withColumn("score", F.expr(job.expression))
+    scored.write.parquet(str(target), compression=COMPRESSION)
+    totals = spark().read.parquet(str(target)).groupBy("key").sum("score").collect()
+    return by_key(*zip(*totals, strict=True))
+
+
+@dataclass
+class _Output:
+    name: str
+    folder: Path
+    totals: np.ndarray
+
+    @functools.cached_property
+    def rows(self) -> pa.Table:
+        """All the rows in order. It checks their compression, and prints their size."""
+        dataset = ds.dataset(self.folder, format="parquet", partitioning="hive")
+        codecs = {part.metadata.row_group(0).column(0).compression for part in dataset.get_fragments()}
+        assert codecs == {COMPRESSION.upper()}, codecs
+        size = sum(map(os.path.getsize, dataset.files))
+        print(f"    {self.name:<34}{size / 1e6:9.1f} MB in {len(dataset.files):,} files", flush=True)
+        return dataset.to_table().sort_by("id")
+
+
+def _same(theirs: _Output, ours: _Output) -> None:
+    np.testing.assert_allclose(theirs.totals, ours.totals, rtol=1e-9)
+    assert ours.rows.equals(theirs.rows.cast(ours.rows.schema)), theirs.name
+
+
+def _tidy() -> None:
+    """Deleting an output also drops what its writer left for the disk to do in another's time."""
+    shutil.rmtree(_OUTPUTS, ignore_errors=True)
+
+
+def _contender(name: str, way: Way, job: Job, source: Path) -> Callable[[], _Output]:
+    def run() -> _Output:
+        _OUTPUTS.mkdir(exist_ok=True)
+        target = Path(tempfile.mkdtemp(dir=_OUTPUTS), "rows")
+        return _Output(name, target, way(job, source, target))
+
+    return run
+
+
+@functools.cache
+def _input(job: Job) -> Path:
+    source = job.make_input(Path(SCRATCH.name, f"{job.name}-{job.rows}"))
+    os.sync()
+    return source
+
+
+def _compare(title: str, job: Job, ways: dict[str, Way], repeats: int = 3) -> None:
+    contenders = {name: _contender(name, way, job, _input(job)) for name, way in ways.items()}
+    compare(f"{job.name}, {title}", contenders, repeats=repeats, same=_same, tidy=_tidy)
+
+
+def _against_all(job: Job) -> None:
+    outside = daft_ways(job) | {"pyarrow, two processes": on_pyarrow}
+    inside = {"mapped.write and reduce": _write_and_reduce, "Spark's built-ins": _built_ins}
+    _compare("from sf.read_parquet", job, {"sparkflow": _sf_write} | inside | outside)
+
+
+@workload
+def write_narrow() -> None:
+    """Add a column to 16 million rows of 4 columns with a block function, write it, and total it."""
+    _against_all(NARROW)
+
+
+@workload
+def write_wide() -> None:
+    """The same for 2 million rows of 40 columns, of which the function takes 2."""
+    _against_all(WIDE)
+
+
+@workload
+def write_text() -> None:
+    """The same for 800,000 documents of 80 words, with a row function that counts the words."""
+    _against_all(TEXT)
+
+
+@workload
+def write_ordinary() -> None:
+    """Those three jobs from `spark.read.parquet`, so that the rows come through the JVM."""
+    ways = {"sparkflow": _sf_write, "mapped.write and reduce": _write_and_reduce}
+    ordinary = {name: functools.partial(way, ordinary=True) for name, way in ways.items()}
+    for job in (NARROW, WIDE, TEXT):
+        _compare("from an ordinary frame", job, ordinary)
