@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import statistics
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import psutil
 
 WORKLOADS: dict[str, Callable[[], None]] = {}
 _WARM_RUNS, _WARM_SECONDS = 8, 8.0  # a new JVM takes several runs to compile a job's code
@@ -57,3 +59,27 @@ def compare(
         ratio = "" if name == first else f"  {seconds / medians[first]:6.2f}x the time of {first}"
         print(f"    {name:<34}{seconds:9.4f} s{ratio}", flush=True)
     return medians
+
+
+class Peaks:
+    """The highest resident size of each process during a block, sampled every 5 ms."""
+
+    def __init__(self, *pids: int) -> None:
+        self._processes, self._done = list(map(psutil.Process, pids)), threading.Event()
+        self.before = self.highest = self._resident()
+        self._sampler = threading.Thread(target=self._sample)
+
+    def _resident(self) -> np.ndarray:
+        return np.array([process.memory_info().rss for process in self._processes])
+
+    def _sample(self) -> None:
+        while not self._done.wait(0.005):
+            self.highest = np.maximum(self.highest, self._resident())
+
+    def __enter__(self) -> Peaks:
+        self._sampler.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._done.set()
+        self._sampler.join()

@@ -1,7 +1,6 @@
 """The driver's memory, on Spark's default heap."""
 
 import os
-import threading
 import time
 
 import numpy as np
@@ -9,34 +8,10 @@ import psutil
 from pyspark.sql import SparkSession
 
 import sparkflow as sf
-from benchmarks.harness import workload
+from benchmarks.harness import Peaks, workload
 
 _KEYS, _WIDTH = 4_000_000, 32
 _TABLE_BYTES = _KEYS * _WIDTH * 4
-
-
-class _Peaks:
-    """The highest resident size of each process during a block, sampled every 5 ms."""
-
-    def __init__(self, *pids: int) -> None:
-        self._processes, self._done = list(map(psutil.Process, pids)), threading.Event()
-        self.before = self.highest = self._resident()
-        self._sampler = threading.Thread(target=self._sample)
-
-    def _resident(self) -> np.ndarray:
-        return np.array([process.memory_info().rss for process in self._processes])
-
-    def _sample(self) -> None:
-        while not self._done.wait(0.005):
-            self.highest = np.maximum(self.highest, self._resident())
-
-    def __enter__(self) -> "_Peaks":
-        self._sampler.start()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._done.set()
-        self._sampler.join()
 
 
 def _reduce_twice(spark: SparkSession) -> None:
@@ -51,7 +26,7 @@ def _reduce_twice(spark: SparkSession) -> None:
     empty = psutil.Process().memory_info().rss
     for times, title in enumerate(("into an empty table", "into the full table"), 1):
         start = time.perf_counter()
-        with _Peaks(os.getpid(), jvm) as peaks:
+        with Peaks(os.getpid(), jvm) as peaks:
             sf.reduce(table, sf.map_blocks(fill, spark.range(0, _KEYS, 1, 8)))
         assert (len(table), calls.value) == (_KEYS, times * _KEYS)
         python, java = peaks.highest

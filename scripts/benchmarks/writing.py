@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from pyspark.sql import functions as F
 import sparkflow as sf
 from benchmarks.harness import Peaks, compare, workload
 from benchmarks.local_spark import SCRATCH, apart, spark
-from benchmarks.writing_jobs import COMPRESSION, KEYS, NARROW, TEXT, WIDE, Job, by_key
+from benchmarks.writing_jobs import COMPRESSION, NARROW, SALES, SHOPS, TEXT, WIDE, Job, by_key
 from benchmarks.writing_peers import daft_ways, on_pyarrow
 
 _OUTPUTS = Path(SCRATCH.name, "outputs")
@@ -49,9 +50,9 @@ def _sf_write(job: Job, source: Path, target: Path, *, ordinary=False, by=None) 
     return by_key(*written.state["totals"].export())
 
 
-def _write_and_reduce(job: Job, source: Path, target: Path, *, ordinary=False, by=None):
+def _write_and_reduce(job: Job, source: Path, target: Path, *, ordinary=False) -> np.ndarray:
     mapped, totals = _scored(job, source, ordinary=ordinary)
-    mapped.write.parquet(str(target), partitionBy=by, compression=COMPRESSION)
+    mapped.write.parquet(str(target), compression=COMPRESSION)
     return by_key(*sf.reduce(totals, mapped).export())
 
 
@@ -73,16 +74,22 @@ class _Output:
     def rows(self) -> pa.Table:
         """All the rows in order. It checks their compression, and prints their size."""
         dataset = ds.dataset(self.folder, format="parquet", partitioning="hive")
-        codecs = {part.metadata.row_group(0).column(0).compression for part in dataset.get_fragments()}
+        codecs = {
+            part.metadata.row_group(0).column(0).compression for part in dataset.get_fragments()
+        }
         assert codecs == {COMPRESSION.upper()}, codecs
         size = sum(map(os.path.getsize, dataset.files))
-        print(f"    {self.name:<34}{size / 1e6:9.1f} MB in {len(dataset.files):,} files", flush=True)
+        print(
+            f"    {self.name:<34}{size / 1e6:9.1f} MB in {len(dataset.files):,} files", flush=True
+        )
         return dataset.to_table().sort_by("id")
 
 
 def _same(theirs: _Output, ours: _Output) -> None:
     np.testing.assert_allclose(theirs.totals, ours.totals, rtol=1e-9)
-    assert ours.rows.equals(theirs.rows.cast(ours.rows.schema)), theirs.name
+    assert ours.rows.equals(theirs.rows.select(ours.rows.column_names).cast(ours.rows.schema)), (
+        theirs.name
+    )
 
 
 def _tidy() -> None:
@@ -142,3 +149,54 @@ def write_ordinary() -> None:
     ordinary = {name: functools.partial(way, ordinary=True) for name, way in ways.items()}
     for job in (NARROW, WIDE, TEXT):
         _compare("from an ordinary frame", job, ordinary)
+
+
+def _apart(pool: str, way: Way) -> Way:
+    def run(job: Job, source: Path, target: Path) -> np.ndarray:
+        apart(pool)
+        return way(job, source, target)
+
+    return run
+
+
+def _print_peaks(contenders: dict[str, Callable[[], _Output]]) -> None:
+    """Run each once more, and sample the workers of the pool that has its name."""
+    for name, contender in contenders.items():
+        _tidy()
+        processes = psutil.Process().children(recursive=True)
+        workers = [each.pid for each in processes if each.environ().get("BENCHMARK_POOL") == name]
+        with Peaks(*workers) as peaks:
+            contender()
+        print(f"    {name:<34}{max(peaks.highest) / 1e6:9.0f} MB in a worker at most")
+
+
+@workload
+def write_tenfold() -> None:
+    """The narrow job, and the same on ten times its files, which have 160 million rows."""
+    sources = {"16M rows": _input(NARROW), "160M rows": Path(SCRATCH.name, "tenfold")}
+    sources["160M rows"].mkdir()
+    for copy, file in itertools.product(range(10), sources["16M rows"].iterdir()):
+        os.link(file, sources["160M rows"] / f"{copy}-{file.name}")
+
+    def same(large: _Output, small: _Output) -> None:
+        np.testing.assert_allclose(large.totals, 10 * small.totals, rtol=1e-9)
+        assert ds.dataset(large.folder).count_rows() == 10 * NARROW.rows
+
+    contenders = {
+        name: _contender(name, _apart(name, _sf_write), NARROW, source)
+        for name, source in sources.items()
+    }
+    compare("rows", contenders, same=same, tidy=_tidy)
+    _print_peaks(contenders)
+
+
+@workload
+def write_partitions() -> None:
+    """Write 8 million rows to one folder, and to one for each of 3,000 values in random order."""
+    ways = {"one folder": _sf_write, f"{SHOPS:,} folders": functools.partial(_sf_write, by="shop")}
+    contenders = {
+        name: _contender(name, _apart(name, way), SALES, _input(SALES))
+        for name, way in ways.items()
+    }
+    compare("partition_by", contenders, same=_same, tidy=_tidy)
+    _print_peaks(contenders)

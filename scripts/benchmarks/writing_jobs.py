@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-FILES, KEYS = 8, 1000
+FILES, KEYS, SHOPS = 8, 1000, 3000
 COMPRESSION = "snappy"
 _WORDS, _VOCABULARY = 80, 50_000
 
@@ -55,6 +55,10 @@ def _two_doubles(random, rows):
     return {"x": random.random(rows), "y": random.random(rows)}
 
 
+def _with_shop(random, rows):
+    return _two_doubles(random, rows) | {"shop": random.integers(0, SHOPS, rows)}
+
+
 def _mixed(random, rows):
     labels = pa.array([f"category {number}" for number in range(100)])
     return (
@@ -78,6 +82,7 @@ def _documents(random, rows):
 _SCALED = "sqrt(x) * 2 + 1"
 NARROW = Job("narrow", 16_000_000, _two_doubles, "x", _scaled, False, _SCALED)
 WIDE = Job("wide", 2_000_000, _mixed, "x", _scaled, False, _SCALED)
+SALES = Job("sales", 8_000_000, _with_shop, "x", _scaled, False, _SCALED)
 TEXT = Job("text", 800_000, _documents, "text", _words, True, "bigint(size(split(text, ' ')))")
 
 
