@@ -116,6 +116,14 @@ class ReceiptLog(ABC):
         """The resources that its calls have written to, and that it was not reduced into."""
         return {name for name in self._written.copy() if name in self._resources}
 
+    def ever_wrote(self, resource: DriverCopy) -> bool:
+        """Whether its calls have written to a resource, though that may have their writes now."""
+        return resource.spec.id in self._written
+
+    def has_writes(self) -> bool:
+        """Whether it has writes that `reduce` may apply, or that a write may store once more."""
+        return bool(self._written if self._open else self.written())
+
     def mark(self, ids: Iterable[str]) -> None:
         """Have these resources warn when they are read."""
         for resource_id in ids:
@@ -171,8 +179,13 @@ class ReceiptRouter:
         return self._logs.get(phase)
 
     def has_writes(self, phase: int) -> bool:
-        """Whether a phase has written to any resource that it was not reduced into."""
-        return (log := self._logs.get(phase)) is not None and bool(log.written())
+        """See `ReceiptLog.has_writes`."""
+        return (log := self._logs.get(phase)) is not None and log.has_writes()
+
+    def writers(self, resource: DriverCopy) -> dict[int, ReceiptLog]:
+        """By phase, the logs of the maps that have ever written to a resource."""
+        with self._lock:
+            return {phase: log for phase, log in self._logs.items() if log.ever_wrote(resource)}
 
     def unreduced(self, resource: DriverCopy) -> dict[int, ReceiptLog]:
         """By phase, the logs of the maps that have written to a resource and were not reduced."""

@@ -157,7 +157,7 @@ class ClassicCluster(SparkCluster):
             self._keeper.hold(key, needed)
 
     def trace(self) -> JobTrace:
-        return self._following.start(JobTrace(self.sc, self.lineage))
+        return self._following.start(JobTrace(self, self.sc, self.lineage))
 
     @contextlib.contextmanager
     def titled(self, title: str) -> Iterator[str]:

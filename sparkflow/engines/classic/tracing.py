@@ -10,23 +10,29 @@ import functools
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from sparkflow.commit.cluster import Cluster
 from sparkflow.commit.receipts import ReceiptLog
 from sparkflow.commit.stages import StageLog
 from sparkflow.commit.traces import Feeding, Trace, UnsureError
 from sparkflow.engines.classic.lineage import Lineage
-from sparkflow.engines.private import graphs, jvm, rdds, scheduler
+from sparkflow.engines.private import graphs, rdds
 from sparkflow.engines.private.graphs import Graph
+from sparkflow.tasks.functions.site import TaskSite
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
 
 
+def _nothing(site: TaskSite) -> None:
+    """Only who answers matters."""
+
+
 class JobTrace(Trace):
     """RDDs are numbered in the order of their making."""
 
-    def __init__(self, sc: SparkContext, lineage: Lineage) -> None:
+    def __init__(self, cluster: Cluster, sc: SparkContext, lineage: Lineage) -> None:
         super().__init__()
-        self._sc, self._lineage = sc, lineage
+        self._cluster, self._sc, self._lineage = cluster, sc, lineage
         self._start = rdds.next_rdd_id(sc)
 
     @functools.cached_property
@@ -42,11 +48,12 @@ class JobTrace(Trace):
     def feeding(self, log: ReceiptLog, *, repeated: bool) -> Feeding:
         assert isinstance(log, StageLog)
         job, born = self._job, self._lineage.born(log)
-        if len({rdd for graph in job.values() for rdd in graph.python_maps}) == 1:
-            return Feeding()  # that one is the writer, so Spark has planned the map away
         caches = {rdd for graph in job.values() for rdd in graph.cached if rdd > born}
         kept = {g.top for g in job.values() if not g.is_last and born < g.top < self._start}
         pinned = max((r for g in job.values() for r in g.rdds if r < self._start), default=0)
+        maps = {rdd for graph in job.values() for rdd in graph.python_maps}
+        if len(maps) == 1 and not caches and pinned < born:
+            return Feeding()  # that one is the writer, so Spark has planned the map away
         heard = {
             stage: job.get(stage) or graphs.of_stage(self._sc, stage) for stage in log.stages()
         }
@@ -82,7 +89,7 @@ class JobTrace(Trace):
         """
         if any(graphs.killed_tasks(self._sc, stage) for stage in stages):
             return False
-        if jvm.is_local(self._sc):
+        if not graphs.has_lost_executors(self._sc):
             return True
-        live = set(scheduler.executor_ids(self._sc))
+        live = self._cluster.poll(_nothing, "write: find the executors")
         return all(any(calls[0].executor in live for calls in part) for part in found.parts)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sparkflow.commit.actions import strangers
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import Receipt, ReceiptLog
 from sparkflow.commit.traces import ADVICE, Feeding, Trace, UnsureError
 from sparkflow.engines.connect.trailers import Trailer
+from sparkflow.engines.private.requests import Request
 from sparkflow.errors import IncompleteError
 
 
@@ -19,29 +21,28 @@ class RequestTrace(Trace):
         self._prompt = prompt
         self._found: dict[ReceiptLog, Feeding | IncompleteError] = {}
 
-    def observed(
-        self,
-        log: ReceiptLog,
-        phase: int,
-        trailers: Sequence[Trailer] | None,
-        rows: int | None,
-        *,
-        cached: bool,
-    ) -> None:
-        """Note one observation of so many rows. Trailers that were over their budget are None."""
+    def observed(self, request: Request, name: str, phase: Phase, *, cached: bool) -> None:
+        """Note what the observation of this name has of a phase."""
+        log, (sent, rows, *_) = phase.log, request.metrics.get(name) or ("", None)
+        trailers = list(map(Trailer.of, (sent or "").split()))
         found: Feeding | IncompleteError
         if log in self._found:
             found = _twice(log)
-        elif trailers is None:
+        elif sent is None:
             found = IncompleteError(
                 f"the receipts of {log.what} are more than Spark Connect can send; {ADVICE}"
             )
         elif rows is None:
+            # A prompt server says nothing only of a map that it has planned away.
             found = Feeding() if self._prompt and not cached else _silent(log)
+        elif not (cached or all(t.operation in (request.operation, None) for t in trailers)):
+            found = _silent(log)  # these are an earlier request's, which came late
         elif rows != sum(trailer.sent for trailer in trailers):
             found = Feeding(whole=False)
         else:
-            found = Feeding(_parts(phase, trailers), None if cached else True, lasting=cached)
+            # Each row came with its call's trailer, unless a failed task left it in a cache.
+            sure = not cached and (self._prompt or bool(trailers))
+            found = Feeding(_parts(phase.id, trailers), sure or None, lasting=cached)
         self._found[log] = found
 
     def feeding(self, log: ReceiptLog, *, repeated: bool) -> Feeding:
@@ -68,7 +69,7 @@ def _parts(phase: int, trailers: Sequence[Trailer]) -> list[list[list[Receipt]]]
     places = {trailer.task[0] for trailer in trailers}
     stages = {call.stage for call in calls}
     if len(stages) > 1:
-        # If no other task began among them, none read an earlier stage: that one sampled for a sort.
+        # If no other task began among them, none read an earlier stage, so it was a sort's sample.
         retries = sum({trailer.task: trailer.retries for trailer in trailers}.values())
         last = [call for call in calls if call.stage == max(stages)]
         empty = max(places) + 1 - len(places)

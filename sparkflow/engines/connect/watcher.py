@@ -102,10 +102,8 @@ class Watcher:
             try:
                 self._deliver(request, name, found, use, doing, spare, first=name in first)
                 if trace is not None and name in used:
-                    sent, rows, *_ = request.metrics.get(name) or ("", None)
-                    trailers = None if sent is None else list(map(Trailer.of, sent.split()))
-                    for phase, log in found.logs():
-                        trace.observed(log, phase.id, trailers, rows, cached=cached)
+                    for phase, _ in found.logs():
+                        trace.observed(request, name, phase, cached=cached)
             except Exception:  # raising here would fail an action that has done its work
                 _log.exception("an action's receipts could not be read")
                 for _, log in found.logs():

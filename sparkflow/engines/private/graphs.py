@@ -77,3 +77,10 @@ def of_jobs(sc: SparkContext, tags: Iterable[str]) -> dict[int, Graph] | None:
 def killed_tasks(sc: SparkContext, stage: int) -> int:
     """How many tasks of a stage were killed, as the slower of two attempts is."""
     return int(_store(sc).lastStageAttempt(stage).numKilledTasks())
+
+
+@checked
+def has_lost_executors(sc: SparkContext) -> bool:
+    """Whether the record has an executor that is no longer alive."""
+    store = _store(sc)
+    return bool(store.executorList(False).size() > store.executorList(True).size())

@@ -194,7 +194,7 @@ def test_a_record_that_is_behind_does_not_vouch_for_a_stage(spark, monkeypatch):
     sc, rows = spark.sparkContext, sf.Variable(0, merge="sum")
     (stage,) = sc.parallelize([0], 1).map(lambda _: pyspark.TaskContext.get().stageId()).collect()
     assert scheduler.stage_attempts(sc, stage) == 1
-    monkeypatch.setattr(scheduler, "_catch_up", lambda sc: False)
+    monkeypatch.setattr(scheduler, "catch_up", lambda sc: False)
     assert scheduler.stage_attempts(sc, stage) is None
     mapped = counting(spark.range(0, 100, 1, 2), rows)
     mapped.collect()
