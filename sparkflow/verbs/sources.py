@@ -11,6 +11,7 @@ from sparkflow.commit.phase import Phase
 from sparkflow.engines.frame import Frame
 from sparkflow.engines.private import analysis
 from sparkflow.engines.spark.frame import SparkFrame
+from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.tasks.functions.call_options import ERROR
 from sparkflow.verbs.visible_writes import may_write
 
@@ -42,11 +43,10 @@ def error_columns(frame: Frame) -> list[int]:
     """
     if not isinstance(frame, SparkFrame):
         named = (place for place, name in enumerate(frame.names) if name in _error_names)
-        # pandas forgets the type of a column that is all null.
-        return [place for place in named if frame.field(place).type in (ERROR, pa.null())]
+        return [place for place in named if _may_hold_errors(frame, place)]
     kinds = (field.dataType.simpleString() for field in frame.fields)
     typed = [n for n, kind in enumerate(kinds) if kind == "struct<type:string,message:string>"]
-    if not (typed and _error_names):
+    if frame.streaming or not (typed and _error_names):
         return []
     plan = analysis.text_of(frame.source)
     names = {name for name in _error_names.copy() if _is_from_a_map(name, plan)}
@@ -54,6 +54,14 @@ def error_columns(frame: Frame) -> list[int]:
         if old in names and not re.fullmatch(r"c\d+", new):
             names.add(new)
     return [place for place in typed if frame.names[place] in names]
+
+
+def _may_hold_errors(frame: Frame, place: int) -> bool:
+    try:
+        kind = frame.field(place).type
+    except (BadTypeError, BadValueError, pa.ArrowException):  # its objects have no common type
+        return False
+    return kind in (ERROR, pa.null())  # pandas forgets the type of a column that is all null
 
 
 def _is_from_a_map(name: str, plan: str) -> bool:

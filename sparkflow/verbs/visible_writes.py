@@ -21,7 +21,7 @@ def may_write(function: Callable[..., object]) -> set[str]:
     It follows the user's helpers and attributes. A write through any other route is not seen.
     """
     reading = _Reading()
-    reading.call(function)
+    reading.call(function, (), {}, helper=False)
     return reading.written
 
 
@@ -30,21 +30,21 @@ class _Reading:
         self.written: set[str] = set()
         self._seen: set[tuple[int, ...]] = set()
 
-    def call(self, item: Any, args: Sequence[Any] = (), keywords: _Names | None = None) -> None:
-        """Read the code that calling something would run. It runs none of the user's."""
-        kind = type(item)
+    def call(self, item: Any, args: Sequence[Any], keywords: _Names, *, helper: bool) -> None:
+        """Read the code that calling something would run. A helper's defaults may not be used."""
+        kind, call = type(item), functools.partial(self.call, helper=helper)
         if kind is functools.partial:
-            self.call(item.func, (*item.args, *args), {**item.keywords, **(keywords or {})})
+            call(item.func, (*item.args, *args), {**item.keywords, **keywords})
         elif kind is types.MethodType:
             self._member(item.__self__, getattr(item.__func__, "__name__", ""))
-            self.call(item.__func__, (item.__self__, *args), keywords)
+            call(item.__func__, (item.__self__, *args), keywords)
         elif kind is not types.FunctionType:
             if type(method := inspect.getattr_static(kind, "__call__", None)) is types.FunctionType:
-                self.call(method, (item, *args), keywords)
+                call(method, (item, *args), keywords)
         elif (key := (id(item), *map(id, args))) not in self._seen:
             self._seen.add(key)
             if is_users(item.__globals__.get("__name__") or "__main__"):
-                self._code(item.__code__, _known(item, args, keywords or {}), item.__globals__)
+                self._code(item.__code__, _known(item, args, keywords, helper), item.__globals__)
 
     def _code(self, code: types.CodeType, known: _Names, scope: _Names) -> None:
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
@@ -66,7 +66,7 @@ class _Reading:
                 is_local = "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF"
                 item = known.get(name) if is_local else None
             if type(item) in (types.FunctionType, types.MethodType, functools.partial):
-                self.call(item)
+                self.call(item, (), {}, helper=True)
         for inner in code.co_consts:
             if isinstance(inner, types.CodeType):
                 self._code(inner, {n: known[n] for n in inner.co_freevars if n in known}, scope)
@@ -78,19 +78,20 @@ class _Reading:
             if any(write.__name__ == name for write in spec.layout.writes):
                 self.written.add(spec.id)
             return None
-        found = None if holder is None else inspect.getattr_static(holder, name, None)
+        found: Any = None if holder is None else inspect.getattr_static(holder, name, None)
         if type(found) is types.FunctionType and found is getattr(type(holder), name, None):
             return types.MethodType(found, holder)
         return found
 
 
-def _known(function: types.FunctionType, args: Sequence[Any], keywords: _Names) -> _Names:
+def _known(function: types.FunctionType, args: Sequence[Any], keywords: _Names, helper: bool) -> _Names:
     """The values of a function's free variables, and of the parameters that have one already."""
     code = function.__code__
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     known = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
     positional = code.co_varnames[: code.co_argcount]
-    known.update(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
-    known.update(function.__kwdefaults__ or {})
+    if not helper:
+        known.update(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
+        known.update(function.__kwdefaults__ or {})
     known.update(zip(positional, args, strict=False))
     return {**known, **keywords}

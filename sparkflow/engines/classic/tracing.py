@@ -2,6 +2,7 @@
 
 A stage of the job itself did, unless it only sampled the rows for a sort. An earlier stage did if
 it filled a cache that the job reads, or wrote a shuffle that a later map's pinned input has kept.
+Nothing links a broadcast to the cache or pinned input that holds it, so any earlier one may be it.
 """
 
 from __future__ import annotations
@@ -48,39 +49,39 @@ class JobTrace(Trace):
     def feeding(self, log: ReceiptLog, *, repeated: bool) -> Feeding:
         assert isinstance(log, StageLog)
         job, born = self._job, self._lineage.born(log)
+        used = {rdd for graph in job.values() for rdd in graph.rdds}
         caches = {rdd for graph in job.values() for rdd in graph.cached if rdd > born}
-        kept = {g.top for g in job.values() if not g.is_last and born < g.top < self._start}
-        pinned = max((r for g in job.values() for r in g.rdds if r < self._start), default=0)
-        maps = {rdd for graph in job.values() for rdd in graph.python_maps}
-        if len(maps) == 1 and not caches and pinned < born:
+        kept = {graph.top for graph in job.values() if born < graph.top < self._start}
+        # Of the RDDs that came after the map and may hold its rows from an earlier job, the last.
+        holder = max({rdd for rdd in used if born < rdd < self._start} | caches, default=0)
+        if not holder and len({rdd for graph in job.values() for rdd in graph.python_maps}) == 1:
             return Feeding()  # that one is the writer, so Spark has planned the map away
-        heard = {
-            stage: job.get(stage) or graphs.of_stage(self._sc, stage) for stage in log.stages()
-        }
+        heard = {n: job.get(n) or graphs.of_stage(self._sc, n) for n in log.stages()}
         known = {stage: graph for stage, graph in heard.items() if graph is not None}
-        own = {s for s in known.keys() & job.keys() if repeated or not self._only_samples(s)}
+        ran = {stage: graph for stage, graph in known.items() if stage in job}
+        own = {stage for stage in ran if repeated or not self._only_samples(stage, ran)}
         filling = {stage for stage, graph in known.items() if graph.rdds & caches}
-        earlier = filling | {stage for stage, graph in known.items() if graph.top in kept}
-        if caches or pinned > born:
-            earlier |= heard.keys() - known.keys()
-        # No record links a broadcast to the pinned input or the cache that holds it.
-        unlinked = set[int]()
-        if repeated or not own | earlier:
-            unlinked = {s for s, graph in known.items() if graph.top < max([pinned, *caches])}
+        shuffling = {stage for stage, graph in known.items() if graph.top in kept}
+        unlinked = heard.keys() - known.keys() if holder else set()
+        if repeated or not own | filling | shuffling:
+            older = (n for n, graph in known.items() if graph.top < holder)
+            apart = {n for n in older if repeated or not known[n].rdds & used}
+            unlinked |= graphs.broadcasting(self._sc, apart)
         # A shuffle has one output for each partition, but what was made from it may have older.
-        replaces = len(kept) == 1 and not (caches or repeated or unlinked) and heard == known
-        found = log.feeding(own, (earlier | unlinked) - own, replaces=replaces, repeated=repeated)
-        lasting = bool(filling or unlinked or (earlier and not (replaces and own)))
+        replaces = len(kept) == 1 and not (caches or repeated or unlinked)
+        earlier = (filling | shuffling | unlinked) - own
+        found = log.feeding(own, earlier, replaces=replaces, repeated=repeated)
         if filling and not self._filled_by(found, filling):
             found = replace(found, whole=False)
-        return replace(found, lasting=lasting or (bool(caches) and not own))
+        settles = bool(own) and not filling and (replaces or not earlier)
+        return replace(found, lasting=bool(holder) and not settles)
 
-    def _only_samples(self, stage: int) -> bool:
-        """Whether a stage ended a job, and a later one computed the same new RDDs again."""
-        graph = self._job[stage]
-        later = (other for number, other in self._job.items() if number > stage)
-        shared = (rdd for other in later for rdd in other.rdds & graph.rdds)
-        return graph.is_last and any(rdd > self._start for rdd in shared)
+    def _only_samples(self, stage: int, ran: dict[int, Graph]) -> bool:
+        """Whether a later stage computed the same new RDDs again, to another end."""
+        graph = ran[stage]
+        later = (other for number, other in ran.items() if number > stage)
+        shared = (rdd for o in later if o.top != graph.top for rdd in o.rdds & graph.rdds)
+        return any(rdd > self._start for rdd in shared)
 
     def _filled_by(self, found: Feeding, stages: set[int]) -> bool:
         """Whether a cache holds the rows of these calls.

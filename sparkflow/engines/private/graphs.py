@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sparkflow.engines.private.jvm import static
@@ -26,7 +26,6 @@ class Graph:
     rdds: frozenset[int]
     cached: frozenset[int]
     python_maps: frozenset[int]  # one for each `mapInArrow`
-    is_last: bool = False  # whether it gave a job's result, and so wrote no shuffle
 
     @property
     def top(self) -> int:
@@ -65,12 +64,25 @@ def of_jobs(sc: SparkContext, tags: Iterable[str]) -> dict[int, Graph] | None:
     for job in (n for tag in tags for n in sc._jsc.sc().statusTracker().getJobIdsForTag(tag)):
         if (info := tracker.getJobInfo(job)) is None:
             return None
-        stages = list(info.stageIds)
-        for stage in stages:
+        for stage in info.stageIds:
             if (graph := found.get(stage) or of_stage(sc, stage)) is None:
                 return None
-            found[stage] = replace(graph, is_last=True) if stage == max(stages) else graph
+            found[stage] = graph
+    if found and not any(graph.python_maps for graph in found.values()):
+        raise differs("no stage of a mapInArrow has a scope whose name ends in MapInArrow")
     return found or None
+
+
+@checked
+def broadcasting(sc: SparkContext, stages: Set[int]) -> set[int]:
+    """Those of some stages whose rows went into a broadcast."""
+    found, jobs = set[int](), _store(sc).jobsList(None).iterator()
+    while stages and jobs.hasNext():
+        job = jobs.next()
+        last = max(map(int, job.stageIds().mkString(" ").split()), default=-1)
+        if last in stages and "broadcast exchange" in job.jobTags().mkString():
+            found.add(last)
+    return found
 
 
 @checked
