@@ -86,8 +86,8 @@ class Handle:
         own = task and task.access(self._access.spec.id)
         return (own or self._access).device
 
-    def had_batch(self, batch_id: int, *, query: str | None = None) -> bool:
-        """Whether `sf.reduce` has applied a batch with this id to the contents.
+    def had_batch(self, batch_id: int | str, *, query: str | None = None) -> bool:
+        """Whether `sf.reduce` or `sf.write` has applied a batch with this id to the contents.
 
         Each streaming query has its own ids. In a `foreachBatch` function this is about that
         function's query, and elsewhere about the ids that were given outside any stream. Pass a
@@ -99,7 +99,7 @@ class Handle:
         >>> total.had_batch(3), total.had_batch(2)
         (True, False)
         """
-        batch_id = check_batch_id(batch_id)
+        batch_id = check_batch_name(batch_id)
         if context.current_task() is not None:
             raise BadValueError("a task cannot ask had_batch; ask on the driver, before the map")
         resource = driver_copy_of(self)
@@ -243,3 +243,8 @@ def check_staleness(staleness: int, scope: str) -> int:
 def check_batch_id(batch_id: int) -> int:
     """Check a `batch_id=` argument."""
     return whole_number("batch_id", batch_id)
+
+
+def check_batch_name(batch_id: int | str) -> int | str:
+    """Check a `batch_id=` argument that may also be text."""
+    return str(batch_id) if isinstance(batch_id, str) else check_batch_id(batch_id)

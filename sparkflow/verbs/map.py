@@ -19,13 +19,14 @@ from sparkflow.engines.records import remember
 from sparkflow.errors import BadValueError
 from sparkflow.tasks.compiled.step import CompiledStep
 from sparkflow.tasks.functions.faults import name_of
+from sparkflow.tasks.functions.signature import signature
 from sparkflow.tasks.grouping import Grouping
 from sparkflow.tasks.maps.map_blocks import BlockStep
 from sparkflow.tasks.maps.map_groups import GroupStep
 from sparkflow.tasks.maps.map_rows import RowStep
 from sparkflow.tasks.maps.step import Step
 from sparkflow.verbs import marks, options, parameters, sources
-from sparkflow.verbs.origins import Origin, Replay, error_names, origin_of
+from sparkflow.verbs.origins import Errors, Origin, Replay, errors_of, origin_of
 from sparkflow.verbs.outputs import annotated, infer_outputs
 
 AnyFrame = TypeVar("AnyFrame")
@@ -201,25 +202,33 @@ def _map(
     mapped = source.map(own.task if own else task, columns, outputs, pinned)
     if (phase := own or before.phase) is not None:
         frame.track(mapped, phase)
-    replay = Replay(frame, task, columns, outputs, grouping, function, resources, own, pinned)
+    replay, read_rows = None, None
+    if frame.lazy:
+        signed, writes = signature(function), sources.may_write(function) if own else set()
+        shown = signed.code, signed.settings, writes
+        replay = Replay(frame, task, columns, outputs, grouping, *shown, resources, own, pinned)
+    else:
+        read_rows = len(frame.source) if grouping or not before.read_rows else before.read_rows
     origin = Origin(
         (*before.resources, *resources),
         phase,
-        replay if frame.lazy else None,
+        replay,
         {**before.fields, **{field.name: field for field in fields}},
         _errors(frame, step, outputs),
+        read_rows,
     )
     return remember(mapped, origin)
 
 
-def _errors(frame: Frame, step: Step, outputs: list[Output]) -> tuple[str, ...]:
-    """The names of the result's error columns."""
+def _errors(frame: Frame, step: Step, outputs: list[Output]) -> Errors:
+    """The result's error columns."""
     kept = {frame.names[output.position] for output in outputs if output.position is not None}
-    earlier = tuple(name for name in error_names(frame) if name in kept)
-    if (own := step.calling.error_column) is None:
-        return earlier
-    sources.note_error_column(own)
-    return (*earlier, own)
+    before, made = errors_of(frame), list[str]()
+    if (name := step.calling.error_column) is not None:
+        sources.note_error_column(name)
+        made.append(name)
+    names, own = ((*filter(kept.__contains__, some), *made) for some in (before.names, before.own))
+    return Errors(names, own, bool(own) and (before.hide_successes or not step.same_rows))
 
 
 def _keyed(frame: Frame, fields: list[pa.Field], keys: list[int]) -> list[Output]:

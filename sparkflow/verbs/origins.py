@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -19,17 +19,31 @@ from sparkflow.verbs import sources
 
 @dataclass(frozen=True)
 class Replay:
-    """How to run a map again: in the tasks of a write, or on a few rows to try a later function."""
+    """How to run a map again: in the tasks of a write, or on a few rows to try a later function.
+
+    It does not hold the user's function, which may hold the mapped frame and so keep it for ever.
+    """
 
     frame: Frame
     task: MapTask
     columns: list[int]
     outputs: list[Output]
     grouping: Grouping | None
-    function: Callable[..., object]
+    code: str  # as in the function's `Signature`
+    settings: str  # likewise
+    writes: set[str]  # the ids of the resources that its code shows it writes to
     resources: list[DriverCopy]
     phase: Phase | None  # its own
     pinned: PhaseInput | None
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The names of a frame's error columns."""
+
+    names: tuple[str, ...] = ()
+    own: tuple[str, ...] = ()  # those that the maps which returned it have made, and not carried
+    hide_successes: bool = False  # whether a call of such a map may succeed and leave no row
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,8 @@ class Origin:
     phase: Phase | None
     replay: Replay | None
     fields: Mapping[str, pa.Field] = field(default_factory=dict)  # the columns that maps made
-    errors: tuple[str, ...] = ()  # the names of its error columns
+    errors: Errors = Errors()
+    read_rows: int | None = None  # in process, how many rows went into the chain
 
 
 def origin_of(frame: Source) -> Origin | None:
@@ -48,8 +63,8 @@ def origin_of(frame: Source) -> Origin | None:
     return recall(frame, Origin)
 
 
-def error_names(frame: Frame) -> tuple[str, ...]:
+def errors_of(frame: Frame) -> Errors:
     """The columns of any frame that hold the errors of the maps behind it."""
     if (origin := origin_of(frame.source)) is not None:
         return origin.errors
-    return tuple(frame.names[position] for position in sources.error_columns(frame))
+    return Errors(tuple(frame.names[position] for position in sources.error_columns(frame)))

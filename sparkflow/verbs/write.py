@@ -10,7 +10,7 @@ from sparkflow.errors import BadTypeError, BadValueError, WriteError
 from sparkflow.files.outputs.output import Output
 from sparkflow.files.stores.locating import locate
 from sparkflow.files.stores.uris import PathOrUri
-from sparkflow.resources.handle import Handle
+from sparkflow.resources.handle import Handle, check_batch_name
 from sparkflow.state import context
 from sparkflow.verbs.writing.batch import Batch
 from sparkflow.verbs.writing.columns import Columns, Names
@@ -66,6 +66,7 @@ def write(
     (3, 6, 6)
     """
     _check_options(mode, format, check, batch_id)
+    batch_id = None if batch_id is None else check_batch_name(batch_id)
     frame = frame_of(df)
     if frame.streaming:
         raise BadValueError(

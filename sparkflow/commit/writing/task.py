@@ -33,7 +33,8 @@ class Piece:
     changes: Parcel | None = None
     read_rows: int = 0
     failed_rows: int = 0
-    failure: str | None = None  # the type of the first error
+    failure: str | None = None  # the type of the first row's fatal error
+    has_success: bool = False  # whether some row has no fatal error
     shared: list[Receipt] = field(default_factory=list)  # of the calls that wrote to shared copies
     digest: int = 0  # of its input's rows, where the engine hashes them
 
@@ -78,14 +79,16 @@ class Target:
 class WriteTask:
     """Runs a chain of maps over a partition, and writes their rows.
 
-    `errors` are the places of the error columns. The results of all the tasks together carry
-    about `inline_bytes` of changes at most, because they count against `maxResultSize`.
+    `errors` are the places of the error columns, and `fatal` those of them that not every row may
+    fail in. The results of all the tasks together carry about `inline_bytes` of changes at most,
+    because they count against `maxResultSize`.
     """
 
     chain: Chain
     rows: Target
     quarantine: Target | None
     errors: tuple[int, ...]
+    fatal: tuple[int, ...]
     inline_bytes: int
 
     def run(self, batches: Batches, site: TaskSite) -> Piece:
@@ -122,10 +125,19 @@ class WriteTask:
 
     def _failed(self, batch: pa.RecordBatch, piece: Piece) -> pa.Array | None:
         """Which rows have an error, if any has. They are counted in the piece."""
-        columns = [c for c in map(batch.column, self.errors) if c.null_count < len(c)]
-        if not columns:
-            return None
-        failed: pa.Array = functools.reduce(pc.or_, (column.is_valid() for column in columns))
-        piece.failed_rows += failed.true_count
-        piece.failure = piece.failure or columns[0].drop_null()[0]["type"].as_py()
+        if not piece.has_success and batch.num_rows:
+            if (fatal := _any_valid(batch, self.fatal)) is None or fatal.false_count:
+                piece.has_success = True
+            elif piece.failure is None:
+                first = next(c[0] for c in map(batch.column, self.fatal) if c[0].is_valid)
+                piece.failure = first["type"].as_py()
+        if (failed := _any_valid(batch, self.errors)) is not None:
+            piece.failed_rows += failed.true_count
         return failed
+
+
+def _any_valid(batch: pa.RecordBatch, places: tuple[int, ...]) -> pa.Array | None:
+    """Which rows have a value in any of some columns, if any row has."""
+    valid = [c.is_valid() for c in map(batch.column, places) if c.null_count < len(c)]
+    found: pa.Array | None = functools.reduce(pc.or_, valid) if valid else None
+    return found

@@ -9,9 +9,7 @@ from sparkflow.engines.private import streams
 from sparkflow.errors import BadValueError
 from sparkflow.files.batch_ids import NO_QUERY, Batches, BatchId, Mark
 from sparkflow.files.stores.locating import Location
-from sparkflow.resources.handle import check_batch_id
 from sparkflow.tasks.functions.fingerprint import fingerprint
-from sparkflow.tasks.functions.signature import signature
 from sparkflow.verbs.writing.maps import Maps
 
 _log = logging.getLogger("sparkflow")
@@ -21,7 +19,7 @@ class Batch:
     """The `batch_id` of one write."""
 
     def __init__(self, id: BatchId, place: Location, maps: Maps) -> None:
-        self._id = id if isinstance(id, str) else check_batch_id(id)
+        self._id = id
         self._query, self._run = streams.running_query() or (NO_QUERY, "")
         self._place, self._maps = place, maps
 
@@ -30,9 +28,9 @@ class Batch:
         """What tells two writes of one stream's batch apart, within one run of its query."""
         if self._query == NO_QUERY:
             return None
-        signed = [signature(replay.function) for replay in self._maps.replays]
-        given = [self._maps.source.identity(), *(each.settings for each in signed)]
-        return Mark(fingerprint([each.code for each in signed]), fingerprint(given), self._run)
+        replays = self._maps.replays
+        given = [self._maps.source.identity(), *(each.settings for each in replays)]
+        return Mark(fingerprint([each.code for each in replays]), fingerprint(given), self._run)
 
     def is_in(self, had: Batches) -> bool:
         """Whether to skip it. Spark replays a batch only in a new run, so other rows now raise."""

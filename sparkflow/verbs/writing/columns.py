@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql.types import StructField, StructType
 
 from sparkflow.arrays.columns.types import SHAPE, shape_of, to_spark_field
@@ -16,7 +17,8 @@ from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.outputs.contents import Dataset
 from sparkflow.files.outputs.runs import Staging
 from sparkflow.files.parquet.format import Format
-from sparkflow.verbs.origins import error_names, origin_of
+from sparkflow.tasks.functions.call_options import ERROR
+from sparkflow.verbs.origins import errors_of
 from sparkflow.verbs.writing.maps import field_of
 
 Names = str | Sequence[str]
@@ -53,7 +55,8 @@ class Columns:
             raise BadValueError("there is no column to write; Parquet needs at least one")
         if missing := [frame.names[key] for key in keys if key not in chosen]:
             raise BadValueError(f"partition_by has {missing[0]!r}, which columns leaves out")
-        errors = [place for name in error_names(frame) for place in frame.matches(name)]
+        known = errors_of(frame)
+        errors = _error_columns(frame, known.names)
         if quarantine and not errors:
             raise BadValueError(
                 "quarantine takes the rows that have an error, but this frame has no error column; "
@@ -61,9 +64,11 @@ class Columns:
                 "leave it out of the output)"
             )
         self.needed = list(dict.fromkeys([*chosen, *errors, *(every if quarantine else ())]))
-        # In a derived frame a filter may have chosen the failed rows on purpose.
-        self.shows_failures = quarantine or origin_of(frame.source) is not None
         self.errors = tuple(map(self.needed.index, errors))
+        # A filter may have chosen the rows that failed in an earlier map, to keep or to retry them.
+        fatal = errors if quarantine else _error_columns(frame, known.own)
+        self.fatal = tuple(map(self.needed.index, fatal))  # if every row has an error in these
+        self.hide_successes = known.hide_successes
 
         def folder(positions: list[int], keys: list[int]) -> Folder:
             format = Format.of(
@@ -79,10 +84,22 @@ class Columns:
         self.quarantine = folder(every, []) if quarantine else None
 
 
+def _error_columns(frame: Frame, names: Collection[str]) -> list[int]:
+    """A pandas frame may have been given other values under such a name."""
+    named = (place for place, name in enumerate(frame.names) if name in names)
+    return [place for place in named if _holds_errors(field_of(frame, place).type)]
+
+
+def _holds_errors(kind: pa.DataType) -> bool:
+    is_struct = pa.types.is_struct(kind)
+    return pa.types.is_null(kind) or (is_struct and kind.get_field_index(ERROR[0].name) >= 0)
+
+
 def _find(frame: Frame, names: Names, option: str) -> list[int]:
     if isinstance(names, set | frozenset | dict):
         raise BadTypeError(f"{option}={names!r}; expected a column's name, or a list of names")
-    listed: Sequence[Any] = names if isinstance(names, list | tuple) else [names]
+    given: Any = names.tolist() if hasattr(type(names), "tolist") else names  # as `df.columns` has
+    listed = given if isinstance(given, list | tuple) else [given]
     positions = [frame.find(name, option) for name in listed]
     if len(set(positions)) < len(positions):
         raise BadValueError(f"{option}={names!r} names a column twice")
@@ -90,12 +107,10 @@ def _find(frame: Frame, names: Names, option: str) -> list[int]:
 
 
 def _spark_field(frame: Frame, position: int) -> StructField:
-    if not isinstance(name := frame.names[position], str):
-        raise BadTypeError(f"a column is named {name!r}, but Parquet's names are text; rename it")
     arrow = field_of(frame, position)
     field, shape = to_spark_field(arrow), shape_of(arrow)
     metadata = field.metadata | ({} if shape is None else {SHAPE: list(shape)})
-    return StructField(name, field.dataType, field.nullable, metadata)
+    return StructField(frame.names[position], field.dataType, field.nullable, metadata)
 
 
 def require_same(there: Dataset, new: Dataset, what: str) -> None:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import posixpath
+import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from sparkflow.arrays.keys.index import WORD
+from sparkflow.commit.cluster import Cluster
 from sparkflow.commit.cover import TRIES
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.pieces import Changes, written
@@ -13,12 +17,14 @@ from sparkflow.commit.witness import UnsureError, Witness
 from sparkflow.commit.writing.changes import merged
 from sparkflow.commit.writing.task import Piece, WriteTask
 from sparkflow.errors import BadValueError, CheckError, IncompleteError
-from sparkflow.files.outputs.runs import Run
+from sparkflow.files.outputs.runs import Run, Staging
 from sparkflow.files.stores.locating import Location
 from sparkflow.verbs import marks, sources
 from sparkflow.verbs.writing.columns import Columns
 from sparkflow.verbs.writing.maps import Maps
 from sparkflow.verbs.writing.state import State
+
+_reached = weakref.WeakKeyDictionary[Cluster, set[str]]()  # the parents of folders that tasks saw
 
 
 @dataclass(frozen=True)
@@ -27,11 +33,7 @@ class Work:
 
     pieces: list[Piece]
     changes: dict[Phase, Changes]  # the earliest map first
-
-    @property
-    def read_rows(self) -> int:
-        """How many input rows it read."""
-        return sum(piece.read_rows for piece in self.pieces)
+    read_rows: int  # of the input
 
     @property
     def failed_rows(self) -> int:
@@ -47,23 +49,41 @@ class Job:
     ) -> None:
         self._maps, self._columns, self._state = maps, columns, state
         self._place, self._may_skip, self._cluster = place, may_skip, maps.source.cluster
-        self._behind = sorted(state.phases.difference(maps.phases), key=lambda phase: -phase.id)
-        for phase in [*self._behind, *maps.phases]:
+        behind = sorted(state.phases.difference(maps.phases), key=lambda phase: -phase.id)
+        self._kept = {phase: kept for phase in behind if (kept := self._kept_by(phase)) is not None}
+        self._behind = [phase for phase in behind if phase not in self._kept]
+        for phase in [*behind, *maps.phases]:
             marks.require_optimizers(phase)
         if may_skip:
             self._refuse_skipped(self._sure_writes())
 
+    def _kept_by(self, phase: Phase) -> Changes | None:
+        """In process a map runs once, so what a `reduce` of other resources left fits its rows."""
+        held = [each for each in self._state.resources.values() if each in phase.resources]
+        if phase.cluster.lazy or phase.changes is None or not all(map(phase.is_waiting, held)):
+            return None
+        return dict(phase.changes)
+
     def run(self, run: Run) -> Work:
         """Stage the files. It raises if they cannot be published, whatever the check says."""
+        self._require_reach(run)
         work = self._clean_work(run)
         self._leave_for_reduce(work)
         self._state.require_none_cut_off()
         if self._may_skip:
             self._refuse_skipped((phase, written(own)) for phase, own in work.changes.items())
             self._refuse_skipped(self._sure_writes())
-        if self._columns.shows_failures:
-            self._require_a_success(work)
+        self._require_a_success(work)
         return work
+
+    def _require_reach(self, run: Run) -> None:
+        """Each task looks for its folders, but by then a shuffle or a map may have run for long."""
+        stagings = [run.rows, *filter(None, [run.quarantined])]
+        parents = {posixpath.dirname(staging.shown) for staging in stagings}
+        reached = _reached.setdefault(self._cluster, set())
+        if not (self._maps.reads_files or reached >= parents):
+            self._cluster.spread(functools.partial(_look, stagings), 1, "write: find the folder")
+            reached |= parents
 
     def _clean_work(self, run: Run) -> Work:
         maps, quarantine, title = self._maps, self._columns.quarantine, f"write {self._place}"
@@ -72,6 +92,7 @@ class Job:
             self._columns.rows.target(run.rows),
             quarantine.target(run.quarantined) if quarantine and run.quarantined else None,
             self._columns.errors,
+            self._columns.fatal,
             self._cluster.inline_bytes,
         )
         repeated = sources.repeated_phases(maps.source) if self._behind else set()
@@ -83,8 +104,7 @@ class Job:
             try:
                 changes = witness.changes()
                 if pieces.is_whole():
-                    changes |= self._own_changes(pieces.each, run)
-                    return Work(pieces.each, dict(sorted(changes.items(), key=lambda p: p[0].id)))
+                    return self._work(pieces.each, changes | self._kept, run)
                 reason = "Spark ran an earlier stage again, and rows moved between partitions"
             except UnsureError as error:
                 reason = str(error)
@@ -95,25 +115,31 @@ class Job:
             f"cleanly: {reason}"
         )
 
-    def _own_changes(self, pieces: list[Piece], run: Run) -> dict[Phase, Changes]:
+    def _work(self, pieces: list[Piece], behind: dict[Phase, Changes], run: Run) -> Work:
         layouts = {each.spec.id: each.spec.layout for each in self._maps.written}
         parcels = [piece.changes for piece in pieces if piece.changes is not None]
         found = merged(parcels, layouts, self._cluster, run.rows)
-        return {phase: found.get(phase.id, {}) for phase in self._maps.phases}
+        changes = behind | {phase: found.get(phase.id, {}) for phase in self._maps.phases}
+        read_rows = self._maps.read_rows or sum(piece.read_rows for piece in pieces)
+        return Work(pieces, dict(sorted(changes.items(), key=lambda p: p[0].id)), read_rows)
 
     def _leave_for_reduce(self, work: Work) -> None:
-        """The job's own maps sent no receipts, and `sf.reduce` may yet want their other writes."""
+        """The job's own maps sent no receipts, and `sf.reduce` may yet want their other writes.
+
+        It collects a chain as a whole, so every link has to be spared a second run.
+        """
         content = work.read_rows, sum(piece.digest for piece in work.pieces) & WORD
-        others = set(self._maps.written).difference(self._state.resources.values())
-        for phase in self._maps.phases:
-            if any(map(phase.is_waiting, others)):
+        stored, phases = set(self._state.resources.values()), self._maps.phases
+        links = (link for phase in phases[-1:] for link in phase.chain())
+        if any(link.is_waiting(other) for link in links for other in set(link.resources) - stored):
+            for phase in phases:
                 phase.adopt(dict(work.changes[phase]), content)
 
     def _sure_writes(self) -> Iterator[tuple[Phase, Iterable[str]]]:
         """The ids of the resources that each map has written to, or that its code shows it will."""
         for replay in self._maps.replays:
             if replay.phase is not None:
-                yield replay.phase, sources.may_write(replay.function)
+                yield replay.phase, replay.writes
         for found in self._maps.source.maps():
             yield from ((phase, phase.log.written()) for phase in found.phase.chain())
 
@@ -129,11 +155,18 @@ class Job:
                     )
 
     def _require_a_success(self, work: Work) -> None:
-        rows = sum(file.rows for each in work.pieces for file in (*each.files, *each.quarantined))
-        if rows and work.failed_rows == rows:
-            failure = next(piece.failure for piece in work.pieces if piece.failed_rows)
+        rows, hidden = work.failed_rows, self._columns.hide_successes
+        if any(piece.has_success for piece in work.pieces) or (hidden and rows < work.read_rows):
+            return
+        if rows:
+            failure = next((piece.failure for piece in work.pieces if piece.failure), None)
             raise CheckError(
                 f"every row failed ({rows:,} in all, the first with {failure}), so neither "
                 f"{self._place} nor the state has changed; to see the error, map without "
                 "on_error='column'"
             )
+
+
+def _look(stagings: list[Staging], task: int) -> None:
+    for staging in stagings:
+        staging.require_reach()

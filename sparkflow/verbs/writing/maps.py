@@ -16,6 +16,7 @@ from sparkflow.commit.phase import Phase
 from sparkflow.commit.writing.chain import Chain, Link
 from sparkflow.engines.frame import Frame, Output
 from sparkflow.engines.spark import wire
+from sparkflow.engines.spark.parquet import direct
 from sparkflow.errors import BadValueError
 from sparkflow.files.stores.locating import Location
 from sparkflow.state.copies.driver import DriverCopy
@@ -34,6 +35,8 @@ class Maps:
         self.replays: list[Replay] = []  # the first first
         self._links: list[Link] = []
         self.source, shuffled = frame, None
+        origin = origin_of(frame.source)
+        self.read_rows = origin.read_rows if origin else None  # by maps that have run already
         while shuffled is None and (replay := self._next()) is not None:
             columns = self._add(replay, columns)
             self.source = replay.frame.wrap(replay.frame.source)
@@ -94,6 +97,11 @@ class Maps:
     def input(self) -> tuple[Frame, list[int]]:
         """What the tasks read."""
         return self._rows, self._columns
+
+    @property
+    def reads_files(self) -> bool:
+        """Whether the tasks make their input themselves, so that nothing runs before them."""
+        return isinstance(direct.rows_of(self._rows.source), direct.FileRows)
 
     def refuse_overlap(self, places: list[Location]) -> None:
         """Raise if the input has a file in one of some folders that are to be overwritten."""

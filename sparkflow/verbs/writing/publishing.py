@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sparkflow.errors import CheckError
+from sparkflow.errors import BadTypeError, CheckError
 from sparkflow.files.batch_ids import Batches
 from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
 from sparkflow.files.outputs.folder import Commit
@@ -47,7 +48,7 @@ class Publication:
 
     def skip(self) -> Written:
         """Give the resources the state of an output that has this batch already."""
-        return self._finish(self._base, None)
+        return self.state.holding(lambda: self._finish(self._base, None))
 
     def publish(self, run: Run, work: Work) -> Written:
         """Commit some work, and give the resources the new state."""
@@ -105,9 +106,16 @@ class Publication:
         unchanged = f"so neither {self.place} nor the state has changed"
         try:
             answer = check(written)
+            approved = answer is None or bool(answer)
         except Exception as error:
             raise as_function_error(error, f"\nThe check raised that, {unchanged}") from error
-        if answer is not None and not answer:
+        if inspect.iscoroutine(answer) or inspect.isgenerator(answer):
+            answer.close()
+            raise BadTypeError(
+                f"the check, {name_of(check)}, gave a {type(answer).__name__}, {unchanged}; "
+                "expected a plain function that returns its answer"
+            )
+        if not approved:
             raise CheckError(f"the check, {name_of(check)}, refused {written}, {unchanged}")
 
     def _written(self, contents: Contents, work: Work | None, state: dict[str, Any]) -> Written:

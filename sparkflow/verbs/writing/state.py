@@ -93,7 +93,14 @@ class State:
                 "the same keywords, or use mode='overwrite'"
             )
         for keyword, each in saved.items():
-            entries.require_fit(each, self.resources[keyword], partial=False)
+            entries.require_fit(each, resource := self.resources[keyword], partial=False)
+            rule, theirs = resource.spec.layout.rule, each.fields.get("merge")
+            if theirs != rule.stored:
+                raise BadValueError(
+                    f"{self._place} has {keyword!r} with merge={theirs!r}, but "
+                    f"{resource.spec.what} has merge={rule.stored!r}. One rule has to cover all of "
+                    "an output's rows, so declare the same, or use mode='overwrite'"
+                )
             objects.require_consent(each, allow_pickle)
 
     def starts(self) -> Values:
@@ -175,10 +182,13 @@ def _require_storable(resource: DriverCopy) -> None:
         fault = f"commits by itself, as every {resource.noun} does; {apart}"
     elif spec.scope != "partition":
         fault = f"has scope={spec.scope!r}, where a task that runs again counts again; {apart}"
+    elif not spec.mutable:
+        fault = "never changes; leave it out of state, since a function may read any resource"
     elif not spec.has_rule:
         fault = "has no merge rule; declare it with merge='sum', say, or leave it out of state"
     elif rule.depends_on_partitions():
         fault = f"has merge={rule.argument!r}, whose result depends on the partitions; {apart}"
     else:
+        entries.codec(spec.kind).form(spec)  # which raises for what no manifest can describe
         return
     raise BadValueError(f"{spec.what} cannot be stored with the rows, because it {fault}")

@@ -31,7 +31,9 @@ def test_ids_come_in_any_order_and_may_be_text(tmp_path):
         assert not append(state, [number], tmp_path, batch_id).skipped
     for batch_id in given:
         assert append(tally(), [99], tmp_path, batch_id).skipped
-        assert state["counts"].had_batch(batch_id) and sf.load(tmp_path)["total"].had_batch(batch_id)
+        assert state["counts"].had_batch(batch_id) and sf.load(tmp_path)["total"].had_batch(
+            batch_id
+        )
     assert not any(map(state["total"].had_batch, [1, 4, 6, "2"]))
     assert_holds(tmp_path, range(len(given)), state)
 
@@ -71,7 +73,9 @@ def test_writes_that_a_skip_would_miss_raise_before_any_call(engine, tmp_path, t
 def test_such_a_write_that_the_code_does_not_show_raises_before_the_commit(spark, tmp_path):
     total = sf.Variable(0, merge="sum")
     mapped = sf.map_rows(
-        lambda id: getattr(total, "".join(["accumu", "late"]))(id), spark.range(1, 3, 1, 1), schema=""
+        lambda id: getattr(total, "".join(["accumu", "late"]))(id),
+        spark.range(1, 3, 1, 1),
+        schema="",
     )
     with pytest.raises(ValueError, match="not in state"):
         sf.write(mapped, tmp_path, mode="append", batch_id=0)

@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyspark.sql import functions as sql
 
 import sparkflow as sf
+from sparkflow.engines.ownership import frame_of
 from sparkflow.engines.spark.frame import SparkFrame
 from tests.support.engines import CONNECT
-from tests.verbs.write.tally import assert_holds, column, counted, tally
+from tests.verbs.write.tally import assert_holds, column, counted, everything, ids, tally
 
 
 @pytest.fixture(
@@ -39,7 +41,7 @@ def test_no_row_enters_the_jvm_after_read_parquet(either, tmp_path, trace, monke
     first = counted(state, rows, trace)
     plus = sf.map_blocks(lambda twice: twice + 10, first, schema="id long")
     mapped = counted(state, plus, trace)
-    cluster, jobs = type(sf.engines.ownership.frame_of(rows).cluster), []
+    cluster, jobs = type(frame_of(rows).cluster), []
     collect = cluster.collect
 
     def watched(self, frame, body):
@@ -56,8 +58,6 @@ def test_no_row_enters_the_jvm_after_read_parquet(either, tmp_path, trace, monke
 
 
 def test_each_row_is_called_once_after_a_shuffle(either, tmp_path, trace):
-    from pyspark.sql import functions as sql
-
     seen = sql.udf(lambda id: trace.add(id + 10) or id, "long").asNondeterministic()
     rows = either.range(0, 4, 1, 2).select(seen("id").alias("id")).repartition(2)
     sf.write(counted(state := tally(), rows, trace), tmp_path / "out", state)
@@ -79,6 +79,20 @@ def test_a_chain_through_map_groups(either, tmp_path, trace):
     assert stored(tmp_path / "out") == [(0, 12, 0, 24), (1, 8, 2, 16)]
     assert trace.numbers() == [0, 1, 2, 3, 4, 8, 12, 100, 101]
     assert state["total"].value == 130 and sizes.to_dict() == {0: 3, 1: 2}
+
+
+def test_an_overwrite_of_the_input_raises_before_any_call(either, tmp_path, trace):
+    out, state = tmp_path / "an output", tally()
+    sf.write(ids(1, 2), out / "inner")
+    (tmp_path / "link").symlink_to(out)
+    before = everything(out)
+    inner = str(out / "inner")
+    for frame in (sf.read_parquet(either, inner), either.read.parquet(inner)):
+        mapped = counted(state, frame, trace)
+        for path in (inner, tmp_path / "link"):
+            with pytest.raises(ValueError, match="reads files in"):
+                sf.write(mapped, path, state, mode="overwrite")
+    assert trace.lines() == [] and everything(out) == before
 
 
 def test_a_map_of_cached_blocks(spark, tmp_path, trace):

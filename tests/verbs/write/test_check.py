@@ -118,7 +118,7 @@ def test_what_it_writes_to_a_resource_is_not_lost(tmp_path):
 @pytest.mark.parametrize(
     "files",
     [
-        ("writing/publishing.py", "writing/state.py"),
+        ("writing/publishing.py",),
         ("state/copies/steps.py", "commit/phase.py"),
     ],
     ids=["the commit", "the step"],

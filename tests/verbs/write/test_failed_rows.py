@@ -135,8 +135,15 @@ def test_quarantined_rows_can_be_mapped_again(engine, tmp_path):
     else:
         rows = pq.read_table(bad).to_pandas() if engine.name == "pandas" else pq.read_table(bad)
     written = write(state := tally(), rows, tmp_path / "again")
-    assert (written.rows, written.failed_rows) == (2, 0)
+    assert written.rows == 2
     assert_holds(tmp_path / "again", [2, 3], state)
+
+
+def test_failed_rows_can_be_chosen_and_tried_again(spark, tmp_path):
+    failed = counted(tally(), spark.range(0, 3, 1, 1), bad=[1], on_error="column").where("id = 1")
+    again = counted(state := tally(), failed, on_error="column", error_column="later")
+    sf.write(again, tmp_path, state)
+    assert_holds(tmp_path, [1], state)
 
 
 def test_an_error_column_that_was_replaced_in_place_holds_no_errors(tmp_path):

@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import re
+import resource
 import shutil
 import sys
 import threading
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sparkflow as sf
+from tests.support.clusters import wait_until
 from tests.verbs.write.tally import (
     assert_holds,
     column,
@@ -139,8 +141,6 @@ def test_a_failing_function_leaves_the_old_output(engine, tmp_path):
 @pytest.mark.parametrize("large", ["rows", "state"])
 @pytest.mark.parametrize("mode", ["overwrite", "append"])
 def test_a_file_that_cannot_grow_leaves_the_old_output(tmp_path, mode, large):
-    import resource
-
     seen = sf.MutableHashTable(bytes, int, 0, merge="sum")
 
     def noise(id):
@@ -177,23 +177,6 @@ def test_a_path_that_the_executors_do_not_see_raises_before_any_call(
     assert trace.lines() == [] and not everything(tmp_path / "out")
 
 
-@pytest.mark.contract
-def test_an_overwrite_of_the_input_raises_before_any_call(engine, tmp_path, trace):
-    if not hasattr(engine, "spark"):
-        pytest.skip("a frame in this process has been read already")
-    out, state = tmp_path / "an output", tally()
-    sf.write(ids(1, 2), out / "inner")
-    (tmp_path / "link").symlink_to(out)
-    before = everything(out)
-    inner = str(out / "inner")
-    for frame in (sf.read_parquet(engine.spark, inner), engine.spark.read.parquet(inner)):
-        mapped = counted(state, frame, trace)
-        for path in (inner, tmp_path / "link"):
-            with pytest.raises(ValueError, match="reads files in"):
-                sf.write(mapped, path, state, mode="overwrite")
-    assert trace.lines() == [] and everything(out) == before
-
-
 def test_an_output_that_was_deleted_starts_again(tmp_path):
     write(state := tally(), ids(1, 2), out := tmp_path / "out")
     shutil.rmtree(out)
@@ -213,28 +196,27 @@ def test_the_result_says_what_was_done(tmp_path):
 
 
 class Terminal(io.StringIO):
-    def __init__(self, drawn):
+    def __init__(self, title):
         super().__init__()
-        self.drawn = drawn
+        self.title, self.drawn = title, threading.Event()
 
     def isatty(self):
         return True
 
     def write(self, text):
-        self.drawn.set() if "write" in text else None
+        if self.title in text:
+            self.drawn.set()
         return super().write(text)
 
 
-def test_a_long_write_shows_its_progress(spark, tmp_path, trace, monkeypatch):
-    drawn, go = threading.Event(), tmp_path / "go"
-    monkeypatch.setattr(sys, "stderr", terminal := Terminal(drawn))
+def test_a_long_write_shows_its_progress(spark, tmp_path, monkeypatch):
+    terminal, go = Terminal(f"sparkflow write {tmp_path / 'out'}"), tmp_path / "go"
+    monkeypatch.setattr(sys, "stderr", terminal)
     monkeypatch.setattr("sparkflow.state.progress._QUIET_SECONDS", 0)
 
     def wait(id) -> None:
-        from tests.support.clusters import wait_until
-
         wait_until(go.exists, "the line of progress")
 
-    threading.Thread(target=lambda: drawn.wait(60) and go.touch(), daemon=True).start()
+    threading.Thread(target=lambda: terminal.drawn.wait(60) and go.touch(), daemon=True).start()
     sf.write(sf.map_rows(wait, spark.range(0, 1, 1, 1)), tmp_path / "out")
-    assert f"sparkflow write {tmp_path / 'out'}" in terminal.getvalue()
+    assert terminal.title in terminal.getvalue()

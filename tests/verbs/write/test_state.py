@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import random
 import weakref
 
@@ -64,7 +65,7 @@ def shown(state):
         return item.tolist() if hasattr(item, "tolist") else item
 
     found = {name: plain(item) for name, item in state.items()}
-    return found | {"moments": np.round(found["moments"], 9).tolist()}
+    return found | {"moments": {k: f"{v:.9g}" for k, v in found["moments"].items()}}
 
 
 def reduced(*frames):
@@ -203,7 +204,7 @@ REFUSED = {
     "executor": (lambda path: sf.Variable(0, merge="sum", scope="executor"), "scope='executor'"),
     "global": (lambda path: sf.Variable(0, scope="global"), "scope='global'"),
     "no rule": (lambda path: sf.Variable(0), "no merge rule"),
-    "read-only": (lambda path: sf.HashTable([1], [2], 0), "no merge rule"),
+    "read-only": (lambda path: sf.HashTable([1], [2], 0), "never changes"),
     "last": (lambda path: sf.Variable(0, merge="last"), "merge='last'"),
     "replica_mean": (lambda path: sf.Variable(0.0, merge="replica_mean"), "merge='replica_mean'"),
     "writer_mean": (
@@ -266,6 +267,12 @@ def test_reading_any_resource_is_fine(engine, tmp_path):
     assert column(tmp_path, "y") == [0, 20, 300] and fitted.to_dict() == {2: 300}
 
 
+def test_the_state_is_that_of_the_calls_that_made_the_rows(engine, tmp_path):
+    drawn = sf.map_rows(lambda: os.urandom(1)[0], engine.range(50, 2), schema="id long")
+    write(state := tally(), drawn, tmp_path)
+    assert_holds(tmp_path, column(tmp_path), state)
+
+
 @pytest.mark.contract
 def test_reduce_afterwards_doubles_nothing_and_calls_nothing(engine, tmp_path, trace):
     state, other = tally(), sf.Variable(0, merge="sum")
@@ -300,7 +307,7 @@ def test_state_of_other_scopes_is_reduced_after_a_refused_check(engine, tmp_path
     assert trace.numbers() == [0, 1, 2, 3]
 
 
-def test_a_frame_is_written_after_its_other_state_was_reduced(local, tmp_path):
+def test_a_frame_is_written_after_its_other_state_was_reduced(tmp_path):
     mapped = counted(state := tally(), ids(1, 2))
     sf.reduce(state["counts"], mapped)
     written = sf.write(mapped, tmp_path, {"total": state["total"]}, mode="append", batch_id=0)
@@ -345,7 +352,7 @@ def test_a_frame_does_not_keep_what_its_function_holds(engine):
     assert watched() is None
 
 
-def test_a_write_keeps_no_resource_alive(local, tmp_path):
+def test_a_write_keeps_no_resource_alive(tmp_path):
     with sf.Session():
         state = tally()
         written = write(state, ids(1, 2), tmp_path, check=lambda written: True)
