@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
-from sparkflow.arrays.columns.batches import batch_of
+from sparkflow.arrays.columns.batches import batch_of, wire_name
 from sparkflow.arrays.keys.index import WORD
 from sparkflow.commit.map_task import digest_of
 from sparkflow.commit.receipts import Content
@@ -53,7 +53,7 @@ def from_jvm(
     cluster: SparkCluster, rows: DataFrame, task: WriteTask, title: str, restarted: Restarted
 ) -> Pieces:
     """Write the rows of a frame whose columns have wire names and types."""
-    hashes = row_hash(rows.schema.fields)
+    hashes = row_hash(rows.schema.fields).alias(wire_name(len(rows.columns)))
     with cluster.job(title):
         results = cluster.collect(rows.select("*", hashes), functools.partial(_write_hashed, task))
         got: list[tuple[Piece, Attempt]] = list(map(unpack, results))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -55,23 +55,24 @@ class Level:
         try:
             text = "" if value is None else self.spell(value)
         except UnicodeDecodeError:  # Spark would replace those bytes, and so lose them
-            raise self._unfit(value, "is not UTF-8") from None
+            _refuse(self.name, value, "it is not UTF-8")
         if "\0" in text:
-            raise self._unfit(text, "holds a NUL")
+            _refuse(self.name, text, "it holds a NUL")
         folder = f"{self.name.translate(_ESCAPES)}={text.translate(_ESCAPES) or _NULL}"
         if folder.endswith(_SKIPPED_END):
             folder = f"{folder[:-1]}%5F"
-        if (size := len(folder.encode())) > _NAME_BYTES:
-            raise self._unfit(text or None, f"makes a name of {size} bytes, past {_NAME_BYTES}")
+        if len(folder.encode()) > _NAME_BYTES:
+            _refuse(self.name, text or None, "the escaped name would be past 255 bytes")
         return folder
 
-    def _unfit(self, value: object, why: str) -> BadValueError:
-        return with_values(
-            BadValueError(
-                f"the value {reprlib.repr(value)} of the partition column {self.name!r} cannot "
-                f"name a folder, because it {why}; partition by a hash or a part of it"
-            )
+
+def _refuse(name: str, value: object, why: str) -> NoReturn:
+    raise with_values(
+        BadValueError(
+            f"the value {reprlib.repr(value)} of the partition column {name!r} cannot name a "
+            f"folder, because {why}; partition by a hash of it, or by a part"
         )
+    ) from None
 
 
 class Folders:

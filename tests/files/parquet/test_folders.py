@@ -97,8 +97,8 @@ def test_any_text_is_one_folder_that_gives_it_back(text):
     ("kind", "value", "message"),
     [
         (TEXT, "a\0", "holds a NUL"),
-        (TEXT, "é" * 127, "256 bytes"),
-        (TEXT, "/" * 85, "257 bytes"),
+        (TEXT, "é" * 127, "past 255 bytes"),
+        (TEXT, "/" * 85, "past 255 bytes"),
         (T.BinaryType(), b"\xff", "is not UTF-8"),
     ],
 )

@@ -12,6 +12,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import sparkflow as sf
+from tests import LONG
 
 RELEASE = tuple(map(int, pyspark.__version__.split(".")[:2]))
 NAMES = ["a.b", "a b", "`q`", "é😀", "a,;{}()\n\t=", "%41", "a/b", "1", "list", "'\"\\", "select"]
@@ -32,10 +33,11 @@ _LETTERS = [*map(chr, range(1, 128)), *"éß\u0085\u2028\uffff😀"]
 _SECOND, _DAY = 10**6, 86_400 * 10**6
 
 
-def seeded(examples):
-    """Give a test a `chance`. Each example takes several jobs, so none is shrunk."""
+def seeded(test):
+    """Give a test a `chance`. Each example has every type and takes seconds, so none is shrunk."""
+    examples = 10 if LONG else 2
     each = given(chance=st.randoms(use_true_random=True))
-    return lambda test: settings(max_examples=examples, phases=[Phase.generate])(each(test))
+    return settings(max_examples=examples, phases=[Phase.generate])(each(test))
 
 
 def _whole(low, high, *edges, form="'{}'"):
@@ -127,7 +129,7 @@ def nested(chance, kind, draw):
 
     def mapping(chance):
         entry = f"map(cast({KEYS[key](chance)} as {key}), {inner(chance)})"
-        return f"map_filter({entry}, (k, v) -> {chance.random() < 0.8})"
+        return entry if chance.random() < 0.8 else "map()"
 
     def record(chance):
         return f"struct({inner(chance)}, 1)"
@@ -150,7 +152,7 @@ def frame(spark, chance, columns, rows):
 
 
 @contextlib.contextmanager
-def configured(spark, zone="UTC", **more):
+def configured(spark, zone, vectorized=True):
     """With every type enabled, and a writer that takes ancient dates as Spark 4's does."""
     chosen = {
         "session.timeZone": zone,
@@ -159,7 +161,8 @@ def configured(spark, zone="UTC", **more):
         "parquet.int96RebaseModeInWrite": "CORRECTED",
         "parquet.datetimeRebaseModeInRead": "EXCEPTION",
         "sources.parallelPartitionDiscovery.threshold": "1000",
-    } | more
+        "parquet.enableVectorizedReader": str(vectorized),
+    }
     before = {name: spark.conf.get(f"spark.sql.{name}", None) for name in chosen}
     try:
         for name, value in chosen.items():

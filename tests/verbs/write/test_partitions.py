@@ -45,7 +45,7 @@ def check_every_key(spark, chance, folder):
 
 
 @pytest.mark.classic
-@seeded(2)
+@seeded
 def test_every_type_of_key(spark, tmp_path_factory, chance):
     check_every_key(spark, chance, tmp_path_factory.mktemp("keys"))
 
@@ -67,7 +67,6 @@ def test_every_character_is_escaped_as_spark_does(spark, tmp_path):
     assert drawn.seen(sf.read_parquet(spark, ours)) == drawn.seen(spark.read.parquet(str(theirs)))
 
 
-@pytest.mark.classic
 def test_a_value_whose_folder_spark_would_skip_is_read(spark, tmp_path):
     sf.write(pa.table({"id": [1], "p": ["a._COPYING_"]}), tmp_path, partition_by="p")
     assert list(map(tuple, spark.read.parquet(str(tmp_path)).collect())) == [(1, "a._COPYING_")]
@@ -76,6 +75,6 @@ def test_a_value_whose_folder_spark_would_skip_is_read(spark, tmp_path):
 def test_a_value_that_no_folder_can_have_leaves_the_old_output(engine, tmp_path):
     sf.write(pa.table({"id": [1], "p": ["a"]}), tmp_path, partition_by="p")
     df = engine.frame("id long, p string", [(2, "b"), (3, "x" * 300)])
-    with pytest.raises(ValueError, match="partition column 'p'"):
+    with pytest.raises(ValueError, match="partition column 'p'.*past 255 bytes"):
         sf.write(df, tmp_path, mode="overwrite", partition_by="p")
     assert folders(tmp_path) == {1: ["p=a"]}

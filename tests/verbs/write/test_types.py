@@ -32,7 +32,8 @@ def check_every_type(spark, chance, folder):
         for _ in range(chance.choice([0, 0, 1, 2])):
             column = drawn.nested(chance, *column)
         columns.append(column)
-    with configured(spark, chance.choice(["UTC", "America/Los_Angeles", "+05:30"])):
+    zone = chance.choice(["UTC", "America/Los_Angeles", "+05:30"])
+    with configured(spark, zone, vectorized=chance.random() < 0.6):
         df = drawn.frame(spark, chance, columns, rows=5)
         df = df.withMetadata("id", {"comment": "é\n", "ml": {"n": 2**40, "x": [0.5], "b": True}})
         ours, theirs = write_both(df, folder)
@@ -43,7 +44,7 @@ def check_every_type(spark, chance, folder):
 
 
 @pytest.mark.classic
-@seeded(3)
+@seeded
 def test_every_type(spark, tmp_path_factory, chance):
     check_every_type(spark, chance, tmp_path_factory.mktemp("types"))
 
@@ -90,7 +91,6 @@ def test_user_defined_types(spark, tmp_path):
     assert not through_the_jvm(spark, tmp_path / "ours")
 
 
-@pytest.mark.classic
 def test_char_and_varchar_keep_their_lengths(spark, tmp_path):
     spark.sql("select 'a' c, array('b') v").write.parquet(path := str(tmp_path / "table"))
     columns = "c char(3), v array<varchar(2)>"
@@ -116,8 +116,10 @@ def test_shapes(spark, tmp_path):
 
 @pytest.mark.classic
 def test_what_spark_cannot_read_back_raises_before_any_work(spark, tmp_path):
-    columns = ["make_interval(1, 2)", "named_struct('a', 1, 'A', 2)", "1 ID"]
-    for column in columns + (["null"] if RELEASE < (4, 1) else []):
+    columns = ["named_struct('a', 1, 'A', 2)", "1 ID", *(["null"] if RELEASE < (4, 1) else [])]
+    if RELEASE >= (4, 0):  # PySpark 3.5 cannot even give the schema of such a frame
+        columns += ["make_interval(1, 2)", "array(struct())"]
+    for column in columns:
         df = spark.range(1).selectExpr("id + cast(raise_error('ran') as int) id", column)
         with pytest.raises(sf.SparkflowError, match=r"cannot be written|cannot tell apart"):
             sf.write(df, tmp_path / "out")
@@ -159,10 +161,10 @@ def read_by_all(path):
 
     yield pq.read_table(path)
     yield pa.table(pd.read_parquet(path, dtype_backend="pyarrow"))
-    yield polars.read_parquet(path).to_arrow()
+    # Given a bare folder, Polars refuses any file that is not Parquet, even a hidden one.
+    yield polars.read_parquet(f"{path}/**/*.parquet", hive_partitioning=True).to_arrow()
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-        yield pa.table(database.read_parquet(str(path)).arrow())
-        yield pa.table(database.read_parquet(f"{path}/**/*.parquet").arrow())
+        yield pa.table(database.sql("from read_parquet(?)", params=[str(path)]))
 
 
 @pytest.mark.parametrize("partition_by", [None, "p"])
