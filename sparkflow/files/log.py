@@ -126,9 +126,10 @@ class Log(Generic[E]):
         number = last
         while (data := _read(self.manifest(number))) == b"":
             number -= 1
-        return None if data is None else self._parse(number, data, _LIVE, last - number)
+        return None if data is None else self.parse(number, data, _LIVE, last - number)
 
-    def _parse(self, number: int, data: bytes, suffix: str, empties: int = 0) -> E:
+    def parse(self, number: int, data: bytes, suffix: str = _LIVE, empties: int = 0) -> E:
+        """The entry whose manifest has this number and these bytes."""
         place = self.manifest(number, suffix)
         body = manifest.parse(place, data, self.format, self.version)
         with manifest.blaming(place):
@@ -156,7 +157,7 @@ class Log(Generic[E]):
             "forgotten": max([base.forgotten, *(made for made, _ in commits[:-_WRITERS])]),
         }
         data = manifest.seal(body | fields)
-        return Proposal(base, self._parse(number, data, _LIVE), data)
+        return Proposal(base, self.parse(number, data, _LIVE), data)
 
     def publish(self, proposal: Proposal[E]) -> Outcome:
         """Commit, unless another writer was quicker. If this raises, ask for the `outcome`."""
@@ -219,7 +220,7 @@ class Log(Generic[E]):
     def _staying(self, number: int, suffix: str) -> E | None:
         """An entry, unless another process has just deleted it. That one may have spared it."""
         data = _read(self.manifest(number, suffix)) or _read(self.manifest(number, _KEPT))
-        return self._parse(number, data, suffix) if data else None
+        return self.parse(number, data, suffix) if data else None
 
 
 def _read(place: Location, most: int | None = None) -> bytes | None:

@@ -11,7 +11,8 @@ from pyspark.sql import DataFrame, SparkSession
 from sparkflow.engines import runtime
 from sparkflow.engines.ownership import frame_of
 from sparkflow.engines.records import remember
-from sparkflow.engines.spark.parquet import direct, listing
+from sparkflow.engines.spark.cluster import SparkCluster
+from sparkflow.engines.spark.parquet import direct, listing, outputs
 from sparkflow.engines.spark.parquet.filters import Comparison, Filters, either, parse
 from sparkflow.engines.spark.parquet.scan import Scan
 from sparkflow.errors import BadTypeError, BadValueError, StorageError
@@ -33,20 +34,28 @@ def read_parquet(
     `not in`, and compare as Spark SQL does. They skip whole folders and row groups.
 
     It runs one job, over the files' footers. A verb raises if a file has since changed or gone.
-    The files of a Delta Lake, Iceberg, Hudi or Paimon table are refused.
+    The files of a Delta Lake, Iceberg, Hudi or Paimon table are refused. Of an output of
+    `sf.write` it reads one whole commit, or raises.
 
     >>> df = sf.read_parquet(spark, "flights", filters=[("year", ">=", 2020)])  # doctest: +SKIP
     >>> sf.aggregate({"delay": "mean"}, df, "carrier").show()  # doctest: +SKIP
     """
     cluster, paths = runtime.cluster_of(spark), _paths(path)
+    return outputs.patiently(lambda: _read(spark, cluster, paths, filters))
+
+
+def _read(
+    spark: SparkSession, cluster: SparkCluster, paths: list[str], filters: Filters | None
+) -> DataFrame:
     try:
         source = spark.read.parquet(*paths)
         names = source.columns
     except Exception as error:
         shown = ", ".join(map(without_secrets, paths))
-        fail(
-            StorageError, f"Spark cannot read {shown} as Parquet: {_cause(error)}", " ".join(paths)
-        )
+        message = f"Spark cannot read {shown} as Parquet: {_cause(error)}"
+        if (moving := outputs.unfinished(spark, paths)) is not None:
+            fail(outputs.TornError, moving, " ".join(paths))
+        fail(StorageError, message, " ".join(paths))
     comparisons: list[list[Comparison]] = [[]]
     if filters is not None and not (isinstance(filters, list) and not filters):
         frame = frame_of(source)

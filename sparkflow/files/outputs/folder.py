@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import reprlib
 import secrets
 from collections.abc import Iterator, Mapping
@@ -15,12 +17,13 @@ from sparkflow.files.manifest import Fields, File, count, get
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
 from sparkflow.files.stores.locating import Location
-from sparkflow.files.versions import DATA_FILE, Listing, VersionedFolder, new_prefix
+from sparkflow.files.versions import DATA_FILE, Listing, VersionedFolder, delete_all, new_prefix
 
 FORMAT, FORMAT_VERSION = "sparkflow-output", 1
 # Spark's pattern "out/*" leads into the hidden folder, where it passes over such names too.
 VERSIONS = f"{names.HIDDEN}/_versions"
 DONE = ".done"
+_KEPT = 2  # commits whose manifests and state stay, so that a reader seldom has to start again
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,10 @@ class Commit(Listing):
         """The Parquet files of its own folder."""
         return self.contents.data.files if self.contents else ()
 
-    @property
+    @functools.cached_property
     def done(self) -> str:
-        """The name of the empty file which says that its files are in place."""
-        return f"{self.number:012}.{self.run}{DONE}"
+        """The name of the empty file which says that its files are in place, and which they are."""
+        return f"{self.number:012}.{self.run}.{names.digest(f.path for f in self.listed)}{DONE}"
 
     def files(self) -> Iterator[File]:
         if self.contents is not None:
@@ -211,6 +214,23 @@ class OutputFolder(VersionedFolder[Commit]):
     def is_finished(self, commit: Commit) -> bool:
         """Whether a commit's files were moved into place."""
         return not commit.run or (self.log.place / commit.done).size() is not None
+
+    def mark_finished(self, commit: Commit) -> None:
+        """Say that a commit's files are in place."""
+        (self.place / names.SUCCESS).mark()
+        (self.log.place / commit.done).mark()
+
+    def vacuum(self, latest: Commit) -> None:
+        """Delete the manifests and the state of all but the last commits."""
+        self.prune(latest, _KEPT, math.inf)
+        done = [name for name in self.log.place.names() if name.endswith(DONE)]
+        delete_all(self.log.place / name for name in done if name < f"{latest.number:012}")
+
+    def drop_if_unused(self) -> None:
+        """Delete the hidden folder, if it has neither a commit nor a run."""
+        if not self.log.numbers() and not self.runs.names():
+            for place in (self.runs, self.data, self.queue, self.log.place, self.hidden):
+                place.drop_folder()
 
     def prepare(self, base: Commit) -> str:
         for place in (self.log.place, self.data):  # a copy may lack its empty folders

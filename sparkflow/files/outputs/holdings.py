@@ -20,6 +20,14 @@ class Holdings:
     markers: dict[str, int]
     folders: set[str]
 
+    def without(self, kept: set[str], *, markers: bool) -> dict[str, int]:
+        """The data files that are not to be kept, with all the `markers` or only stale ones."""
+        # A summary of the footers would hide new files from the readers that trust it.
+        gone = {path: size for path, size in self.markers.items() if markers or path == "_metadata"}
+        if gone.get(names.SUCCESS) == 0:
+            del gone[names.SUCCESS]
+        return {path: size for path, size in self.data.items() if path not in kept} | gone
+
 
 def holdings(place: Location) -> Holdings:
     """Raises if a folder holds anything but Parquet files, their markers and Hive's folders."""
@@ -28,25 +36,34 @@ def holdings(place: Location) -> Holdings:
         if kind is Kind.FOLDER:
             if names.is_folder(path):
                 found.folders.add(path)
+            elif path == names.SUCCESS:
+                raise _foreign(place, path, "a folder")
         elif isinstance(kind, int) and names.is_data(path):
             found.data[path] = kind
         elif isinstance(kind, int) and names.is_marker(path):
             found.markers[path] = kind
         elif kind or not place.is_remote or not names.is_folder(path):  # else a folder's marker
             what = "a link or a special file" if kind is Kind.OTHER else "not Parquet data"
-            raise BadValueError(
-                f"{place} holds {path!r}, which is {what}, so nothing was written; an output "
-                "needs a folder of its own, so give another path, or move that away"
-            )
+            raise _foreign(place, path, what)
     return found
+
+
+def _foreign(place: Location, path: str, what: str) -> BadValueError:
+    return BadValueError(
+        f"{place} holds {path!r}, which is {what}, so nothing was written; an output needs a "
+        "folder of its own, so give another path, or move that away"
+    )
 
 
 def require_usable(folder: OutputFolder) -> None:
     """Raise if a path is a file, or is part of another output."""
     place, real = folder.place, folder.place.real()
-    if place.size():
-        raise BadValueError(f"{place} is a file; expected a folder, or a path that is not in use")
-    if not real.path:
+    with contextlib.suppress(StorageError):  # a role may be limited to what is inside the folder
+        if place.size():
+            raise BadValueError(
+                f"{place} is a file; expected a folder, or a path that is not in use"
+            )
+    if not real.path and not real.is_remote:
         raise BadValueError("the root of the file system cannot be an output; give a folder in it")
     if names.HIDDEN in real.path.split("/"):
         raise BadValueError(f"{place} is in the hidden folder of an output; give another path")

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
+from collections.abc import Iterable
 
 HIDDEN = "_sparkflow"
 SUCCESS = "_SUCCESS"
 RUN = re.compile(r"[0-9a-f]{16}")
 
-_HIVE = r"[^/\0=]+=[^/\0]*"
-_DATA = r"[^/\0_.][^/\0]*\.(?:parquet|parq|pq)"
-_MARKER = r"_SUCCESS|_metadata|_common_metadata|_(?:started|committed)_\w+|\.[^/\0]+\.crc"
+_BAD = r"/\0\ud800-\udfff"  # in a name
+_HIVE = rf"[^{_BAD}=]+=[^{_BAD}]*"
+_DATA = rf"[^{_BAD}_.][^{_BAD}]*\.(?:parquet|parq|pq)"
+_MARKER = (
+    r"_SUCCESS|_metadata|_common_metadata|_(?:started|committed)_\w+|\.DS_Store"
+    rf"|\.[^{_BAD}]+\.crc|[^{_BAD}]+_\$folder\$"
+)
 _FOLDER = re.compile(rf"{_HIVE}(?:/{_HIVE})*")
 _DATA_PATH = re.compile(rf"(?:{_HIVE}/)*{_DATA}")
-_MARKER_PATH = re.compile(rf"(?:{_HIVE}/)*(?:{_MARKER}|[^/\0]+_\$folder\$|\.DS_Store)")
+_MARKER_PATH = re.compile(rf"(?:{_HIVE}/)*(?:{_MARKER})")
 _OWN = re.compile(r"part-[0-9]+-[0-9]+-[0-9]+-([0-9a-f]{16})-[0-9a-f]{12}\.parquet")
 
 
@@ -48,7 +54,13 @@ def staged_name(name: str) -> str:
     return name.removesuffix(".parquet") + ".staged"
 
 
-def folders_of(paths: list[str]) -> list[str]:
+def digest(paths: Iterable[str]) -> str:
+    """What tells one set of files from another."""
+    joined = "".join(f"{path}\0" for path in sorted(paths))
+    return hashlib.sha256(joined.encode()).hexdigest()[:16]
+
+
+def folders_of(paths: Iterable[str]) -> list[str]:
     """The folders above some files, each after those that hold it."""
     found: set[str] = set()
     for path in paths:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
+import itertools
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,15 +13,14 @@ from sparkflow.errors import BadValueError, DamagedError, SparkflowError, Storag
 from sparkflow.files.log import Outcome
 from sparkflow.files.outputs import adoption, holdings, names, placing, runs
 from sparkflow.files.outputs.contents import Contents, Dataset
-from sparkflow.files.outputs.folder import DONE, Commit, Link, OutputFolder
+from sparkflow.files.outputs.folder import Commit, Link, OutputFolder
 from sparkflow.files.outputs.holdings import Holdings
 from sparkflow.files.outputs.quarantine import Quarantine
 from sparkflow.files.outputs.runs import Run, Staging
 from sparkflow.files.publishing import Publisher
 from sparkflow.files.stores.locating import Location
-from sparkflow.files.versions import delete_all, discard
+from sparkflow.files.versions import discard
 
-_KEPT = 2  # commits whose manifests and state stay
 _RETIRED = 16  # runs that a manifest names after their files were removed
 
 
@@ -46,7 +45,8 @@ class Output:
         self._publisher = Publisher(self._folder)
         self._known = Commit()
         self._first: Commit | None = None  # what `base` gave
-        self._noted = 0  # the number of a commit that the run has made, or may have
+        self._made = 0  # the number of a commit that the run has made, or may have
+        self._spare = [set[str]() for _ in self._folders]  # Hive folders that may end up empty
 
     def base(self) -> Commit:
         """The latest commit, once its files are in place. Raises if the mode refuses the folder."""
@@ -84,18 +84,27 @@ class Output:
             with contextlib.suppress(*[DamagedError] * (self._mode == "overwrite")):
                 self._finish(commit)
 
-    def _finish(self, commit: Commit) -> None:
+    def _finish(self, commit: Commit, *, is_own: bool = False) -> None:
         if commit.quarantine is not None:
-            if self._quarantine is not None and self._quarantine.holds(commit):
+            if self._quarantine is not None and (is_own or self._quarantine.holds(commit)):
                 self._quarantine.follow(commit)
-            elif self._mode != "overwrite":
+            elif self._mode == "overwrite":
+                placing.place_files(self._folder, commit)
+                return  # and it stays unfinished, in case this write fails
+            else:
                 raise self._other_quarantine(commit.quarantine)
         placing.finish(self._folder, commit)
 
-    def _other_quarantine(self, link: Link) -> BadValueError:
+    def _other_quarantine(self, link: Link) -> SparkflowError:
+        place, again = self._folder.place, 'or start again with mode="overwrite"'
+        if self._quarantine is not None and self._quarantine.way == link.way:
+            return DamagedError(
+                f"{self._quarantine.folder.hidden} is missing, though that folder is the "
+                f"quarantine of {place}; put it back, {again}"
+            )
         return BadValueError(
-            f"{self._folder.place} has a quarantine, at {link.way!r} from there; give that folder "
-            'or a copy of it as quarantine=, or start again with mode="overwrite"'
+            f"{place} has a quarantine, at {link.way!r} from there; give that folder or a copy of "
+            f"it as quarantine=, {again}"
         )
 
     def _survey(self, latest: Commit) -> _Base:
@@ -124,10 +133,12 @@ class Output:
         stagings = [Staging(each.runs, id, number, str(each.place)) for each in self._folders]
         run = Run(stagings[0], stagings[1] if self._quarantine else None)
         absent = [place for folder in self._folders for place in _absent(folder.place)]
-        self._noted = 0
+        self._made = 0
         try:
             for staging in stagings:
                 staging.open()
+            for place in absent:
+                next(place.parents(), place).sync()
             with run.beating():
                 with contextlib.suppress(SparkflowError):
                     self._sweep(run)
@@ -139,17 +150,20 @@ class Output:
     def _leave(self, run: Run, absent: list[Location]) -> None:
         discard([run.rows.lease])
         self._publisher.resolve()
-        if self._noted:
-            latest = self._latest()
-            if latest.number < self._noted + (not self._folder.is_finished(latest)):
-                return  # a later write moves the files into place, or deletes them
+        if self._publisher.is_unsure or (self._made and self._made > self._finished()):
+            return  # a later write moves the files into place, or deletes them
         for folder in reversed(self._folders):
             with contextlib.suppress(StorageError):
                 runs.delete(folder.runs, [run.id])
-                if not folder.log.numbers() and not runs.ids(folder.runs):
-                    for place in (folder.runs, folder.data, folder.queue, folder.log.place):
-                        place.drop_folder()
-                    folder.hidden.drop_folder()
+        if self._quarantine is not None and not self._made:
+            self._quarantine.release()
+        for folder in self._folders:
+            folder.drop_if_unused()
+        contents = self._known.contents
+        kept = [contents.data, contents.quarantine] if contents else [None, None]
+        for folder, spare, dataset in zip(self._folders, self._spare, kept, strict=False):
+            used = names.folders_of(file.path for file in dataset.files) if dataset else ()
+            placing.drop_folders(folder.place, spare.difference(used))
         for place in sorted(absent, key=lambda place: -len(place.path)):
             place.drop_folder()
 
@@ -158,13 +172,17 @@ class Output:
         quarantine = self._quarantine
         more = runs.ids(quarantine.folder.runs) if quarantine and quarantine.is_claimed() else ()
         if ended := runs.ended(self._folder.runs, run.id, more):
-            latest = self._latest()
-            finished = self._folder.is_finished(latest)
-            over = {
-                id for id, noted in ended.items() if noted < latest.number + finished or not noted
-            }
+            finished = self._finished()
+            over = {id for id, noted in ended.items() if noted <= finished}
+            if finished < self._known.number:
+                over.discard(self._known.run)  # whose note a power cut may have lost
             for folder in reversed(self._folders):
-                runs.delete(folder.runs, over if finished else over - {latest.run})
+                runs.delete(folder.runs, over)
+
+    def _finished(self) -> int:
+        """The number of the last commit that needs no staged file any more."""
+        latest = self._latest()
+        return latest.number if self._folder.is_finished(latest) else latest.number - 1
 
     def commit(self, run: Run, change: Callable[[Commit, str], Contents | None]) -> Commit:
         """Commit what `change` makes of the latest commit, and move the files into place.
@@ -177,17 +195,19 @@ class Output:
         if commit.run != run.id:
             return commit
         try:
-            self._finish(commit)
-        except StorageError as error:
+            self._finish(commit, is_own=True)
+        except SparkflowError as error:
             failure = StorageError(
                 f"the commit to {self._folder.place} stands, but not all its files are in place "
-                f"({error}); the next sf.write there finishes it, and these rows must not be "
-                "appended again"
+                f"({error}); the next sf.write there finishes it, so do not append these rows again"
             )
-            failure.errno = error.errno
+            failure.errno = getattr(error, "errno", None)
             raise failure from error
         with contextlib.suppress(SparkflowError):  # the next commit tries again
-            self._vacuum(run, commit)
+            self._folder.vacuum(commit)
+            if self._quarantine is not None:
+                self._quarantine.folder.vacuum(self._quarantine.latest())
+            self._sweep(run)
         return commit
 
     def _try(self, run: Run, change: Callable[[Commit, str], Contents | None]) -> Commit | None:
@@ -201,85 +221,53 @@ class Output:
         base = self._look()
         if base is None or (self._mode != "append" and base.commit.head != self._first.head):
             return None
-        unchanged, made = [], list[tuple[Location, set[str]]]()
+        unchanged = []
 
         def prepared(prefix: str) -> Commit | None:
             try:
                 if (contents := change(base.commit, prefix)) is None:
                     unchanged.append(base.commit)
                     return None
-                return self._prepared(run, base, contents, prefix.partition("-")[0], made)
+                return self._prepared(run, base, contents, prefix.partition("-")[0])
             except (DamagedError, StorageError):
                 if not base.commit.number or self._folder.log.holds(base.commit):
                     raise
                 return None  # other writers have replaced the state, and deleted it
 
         def heard(outcome: Outcome) -> None:
-            self._noted = 0 if outcome is Outcome.LOST else base.commit.following
+            self._made = 0 if outcome is Outcome.LOST else base.commit.following
 
-        try:
-            commit = self._publisher.attempt(base.commit, prepared, heard)
-        finally:
-            if self._publisher.is_unsure:
-                self._noted = base.commit.following
-            elif not self._noted:
-                for place, folders in made:
-                    placing.drop_folders(place, folders)
+        commit = self._publisher.attempt(base.commit, prepared, heard)
         self._known = commit or self._known
         return commit or next(iter(unchanged), None)
 
-    def _prepared(
-        self,
-        run: Run,
-        base: _Base,
-        contents: Contents,
-        id: str,
-        made: list[tuple[Location, set[str]]],
-    ) -> Commit:
+    def _prepared(self, run: Run, base: _Base, contents: Contents, id: str) -> Commit:
         """The manifest of some contents, once nothing that can be foreseen is in its way."""
-        run.require_lease()
-        run.note(base.commit.following).mark()
-        run.require_lease()
-        removed = []
-        sides = zip((run.rows, run.quarantined), (contents.data, contents.quarantine), strict=True)
-        for folder, found, (staging, dataset) in zip(
-            self._folders, base.found, sides, strict=False
-        ):
-            assert staging is not None
-            new = placing.added(dataset.files if dataset else (), run.id)
-            staging.require_staged(new)
-            removed.append(self._removed(found, dataset))
-            folders = set(names.folders_of([file.path for file in new])) - found.folders
-            made.append((folder.place, folders))
-            placing.make_room(folder.place, new, removed[-1])
-            folder.hidden.sync()
+        run.announce(base.commit.following)
+        removed = [self._ready(self._folder, run.rows, base.found[0], contents.data)]
         link = None
-        if self._quarantine is not None:
+        if self._quarantine is not None and run.quarantined is not None:
+            folder = self._quarantine.folder
+            removed.append(self._ready(folder, run.quarantined, base.found[1], contents.quarantine))
             self._quarantine.claim(id)
             link = Link(self._quarantine.way, removed[1])
         gone = sorted(path.rpartition("/")[2] for each in removed for path in each)
         retired = dict.fromkeys([*base.commit.retired, *filter(None, map(names.run_of, gone))])
         return Commit(contents, id, run.id, removed[0], tuple(retired)[-_RETIRED:], link)
 
-    def _removed(self, found: Holdings, dataset: Dataset | None) -> dict[str, int]:
-        kept = {file.path for file in dataset.files} if dataset else set()
-        # A summary of the footers would hide the new files from the readers that trust it.
-        markers = {
-            path: size
-            for path, size in found.markers.items()
-            if (self._mode == "overwrite" or path == "_metadata")
-            and (size or path != names.SUCCESS)
-        }
-        return {path: size for path, size in found.data.items() if path not in kept} | markers
-
-    def _vacuum(self, run: Run, commit: Commit) -> None:
-        latest = [commit, *([self._quarantine.latest()] if self._quarantine else [])]
-        for folder, last in zip(self._folders, latest, strict=True):
-            folder.prune(last, _KEPT, math.inf)
-            log = folder.log.place
-            done = [name for name in log.names() if name.endswith(DONE)]
-            delete_all(log / name for name in done if name < f"{last.number:012}")
-        self._sweep(run)
+    def _ready(
+        self, folder: OutputFolder, staging: Staging, found: Holdings, dataset: Dataset | None
+    ) -> dict[str, int]:
+        """Get a folder ready for a dataset, and give the files that will have to go."""
+        files = dataset.files if dataset else ()
+        new = placing.added(files, staging.run)
+        staging.require_staged(new)
+        removed = found.without({file.path for file in files}, markers=self._mode == "overwrite")
+        spare = self._spare[self._folders.index(folder)]
+        spare.update(found.folders, names.folders_of(file.path for file in new))
+        placing.make_room(folder, new, removed)
+        folder.hidden.sync()
+        return removed
 
     def paths(self, contents: Contents) -> list[str]:
         """The data files, as the user would open them."""
@@ -292,8 +280,5 @@ class Output:
 def _absent(place: Location) -> Iterator[Location]:
     """A folder and those above it, as far as they are not there."""
     real = place.real()
-    with contextlib.suppress(StorageError):
-        for each in (real, *real.parents()):
-            if each.exists() or "/" not in each.path:
-                return
-            yield each
+    above = () if real.is_remote else real.parents()
+    return itertools.takewhile(lambda each: not each.exists(), (real, *above))

@@ -7,10 +7,11 @@ a process that is slow finds nothing left to move, and deletes only files that s
 from __future__ import annotations
 
 import collections
+import errno
 import functools
 from collections.abc import Callable, Iterable, Mapping
 
-from sparkflow.errors import BadValueError, DamagedError
+from sparkflow.errors import BadValueError, DamagedError, StorageError
 from sparkflow.files.datasets import in_order
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.contents import DataFile
@@ -26,19 +27,26 @@ def added(files: Iterable[DataFile], run: str) -> list[DataFile]:
     return [file for file in files if run in file.name and names.run_of(file.name) == run]
 
 
-def make_room(place: Location, new: list[DataFile], removed: Mapping[str, int]) -> None:
+def make_room(output: OutputFolder, new: list[DataFile], removed: Mapping[str, int]) -> None:
     """Before a commit, make its folders, and raise for whatever would stop its files."""
-    paths = [*(file.path for file in new), *removed]
+    place, paths = output.place, [*(file.path for file in new), *removed]
     inside = collections.defaultdict(list)
     for path in paths:
         folder, _, name = path.rpartition("/")
         inside[folder].append(name)
     folders = names.folders_of(paths)
-    place.make_room(inside[""])
+    _require_no_links(place, [place / folder for folder in folders])
+    place.make_room(inside[""], output.runs)
     for folder in folders:
-        (place / folder).make_room(inside[folder])
+        (place / folder).make_room(inside[folder], output.runs)
     if not place.is_remote:
         _require_distinct(place, folders)
+
+
+def _require_no_links(place: Location, folders: list[Location]) -> None:
+    for folder in folders:
+        if folder.is_link():
+            raise BadValueError(f"{folder} is a link, which may lead out of {place}; move it away")
 
 
 def _require_distinct(place: Location, folders: list[str]) -> None:
@@ -63,14 +71,18 @@ def drop_folders(place: Location, folders: Iterable[str]) -> None:
 
 
 def finish(folder: OutputFolder, commit: Commit) -> None:
-    """Move a commit's files into place, delete those that it removes, and note that it is done."""
+    """Put a commit's files in place, and say so, unless that was done."""
+    if not folder.is_finished(commit) and place_files(folder, commit):
+        folder.mark_finished(commit)
+
+
+def place_files(folder: OutputFolder, commit: Commit) -> bool:
+    """Move a commit's files, and delete those that it removes. False if a later one was made."""
     place, staging = folder.place, folder.runs / commit.run
     new = added(commit.listed, commit.run)
     filled = names.folders_of([file.path for file in new])
-    emptied = names.folders_of(list(commit.removed))
-    for each in (staging, *(place / path for path in {*filled, *emptied})):
-        if each.is_link():
-            raise BadValueError(f"{each} is a link, which may lead out of {place}; move it away")
+    emptied = names.folders_of(commit.removed)
+    _require_no_links(place, [staging, *(place / path for path in {*filled, *emptied})])
     if commit.removed:
         (place / names.SUCCESS).delete()
     moves = [
@@ -84,7 +96,7 @@ def finish(folder: OutputFolder, commit: Commit) -> None:
         delete_all(place / file.path for file in new if file.path not in kept)
         if folder.is_finished(latest):
             (place / names.SUCCESS).mark()
-        return
+        return False
     if not all(moved):
         raise DamagedError(
             f"{place / new[moved.index(False)].path} is missing, and so is the file that was "
@@ -95,8 +107,7 @@ def finish(folder: OutputFolder, commit: Commit) -> None:
         _each(place, [functools.partial(_remove, folder, commit, path) for path in commit.removed])
         _sync(place, emptied)
         drop_folders(place, set(emptied) - set(filled))
-    (place / names.SUCCESS).mark()
-    (folder.log.place / commit.done).mark()
+    return True
 
 
 def _remove(folder: OutputFolder, commit: Commit, path: str) -> bool:
@@ -112,8 +123,15 @@ def _remove(folder: OutputFolder, commit: Commit, path: str) -> bool:
 
 
 def _sync(place: Location, folders: list[str]) -> None:
+    def sync(folder: str) -> None:
+        try:
+            (place / folder).sync()
+        except StorageError as error:
+            if error.errno != errno.ENOENT:  # else another process has deleted it, as it was empty
+                raise
+
     if not place.is_remote:
-        collections.deque(in_order((place / folder).sync for folder in ("", *folders)), 0)
+        list(in_order(functools.partial(sync, folder) for folder in ("", *folders)))
 
 
 def _each(place: Location, jobs: Iterable[Callable[[], bool]]) -> list[bool]:

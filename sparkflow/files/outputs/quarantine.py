@@ -10,7 +10,7 @@ import posixpath
 from dataclasses import replace
 
 from sparkflow.errors import BadValueError
-from sparkflow.files.outputs import holdings, placing
+from sparkflow.files.outputs import holdings, placing, runs
 from sparkflow.files.outputs.contents import Contents
 from sparkflow.files.outputs.folder import Commit, OutputFolder, find
 from sparkflow.files.publishing import Publisher
@@ -50,41 +50,46 @@ class Quarantine:
 
     def _is_held(self, owner: str) -> bool:
         """Whether the output that this one may be a copy of still uses this very folder."""
-        if not owner.startswith("../"):
-            return True  # it is on another store, which nothing here has the keys to
         place = self.folder.place.real()
-        path = "/" * place.path.startswith("/") + posixpath.normpath(
-            f"/{place.path}/{owner}"
-        ).lstrip("/")
-        other = replace(place, path=path, given=f"{place.given}/{owner}")
+        if owner.startswith("../"):
+            path = posixpath.normpath(f"/{place.path.lstrip('/')}/{owner}")
+            path = path if place.path.startswith("/") else path[1:]
+            other = replace(place, path=path, given=f"{place.given}/{owner}")
+        elif owner.startswith("/") and "\0" not in owner:
+            other = Location(owner, owner)
+        else:
+            return True  # it is on a store that nothing here has the keys to
         link = (commit := find(other)) and commit.quarantine
         return link is not None and link.way == holdings.way(other, place)
 
     def claim(self, output: str) -> None:
         """Before the output's commit, make sure that no other output takes the folder."""
         while (latest := self.checked(output)).owner != self._back:
-            self._finish(latest)
+            placing.finish(self.folder, latest)
             self._publish(latest, Commit(latest.contents, output, owner=self._back))
+
+    def release(self) -> None:
+        """Take back the claim of a first write that failed, unless another is under way."""
+        latest = self.latest()
+        only_claim = (latest.number, latest.run, latest.owner) == (1, "", self._back)
+        if only_claim and not self._output.runs.names() and not self._output.log.numbers():
+            self.folder.log.manifest(1).delete()
 
     def holds(self, commit: Commit) -> bool:
         """Whether this is the quarantine of a commit, or a copy of it."""
+        assert commit.quarantine is not None
         latest = self.checked(commit.output)
-        link = commit.quarantine
-        here = link is not None and link.way == self.way and latest.owner == self._back
-        return here or (latest.output == commit.output and latest.owner != self._back)
+        if (commit.quarantine.way, latest.owner) == (self.way, self._back):
+            return True
+        return latest.output == commit.output and (
+            latest.contents == _contents(commit) or commit.run in runs.ids(self.folder.runs)
+        )
 
     def follow(self, commit: Commit) -> None:
         """Make the changes that a commit of the output has for this folder."""
-        assert commit.contents is not None
         assert commit.quarantine is not None
-        rows = commit.contents.quarantine
-        wanted = Commit(
-            rows and Contents(rows),
-            commit.output,
-            commit.run,
-            commit.quarantine.removed,
-            owner=self._back,
-        )
+        removed = commit.quarantine.removed
+        wanted = Commit(_contents(commit), commit.output, commit.run, removed, owner=self._back)
         while (latest := self.latest()).run != commit.run:
             same = (latest.output, latest.contents) == (wanted.output, wanted.contents)
             if same and latest.run and not wanted.removed:
@@ -93,11 +98,13 @@ class Quarantine:
             if not self._output.is_latest(commit):
                 return
             self._publish(latest, wanted)
-        self._finish(latest)
-
-    def _finish(self, latest: Commit) -> None:
-        if not self.folder.is_finished(latest):
-            placing.finish(self.folder, latest)
+        placing.finish(self.folder, latest)
 
     def _publish(self, base: Commit, commit: Commit) -> None:
         self._known = self._publisher.attempt(base, lambda prefix: commit) or self._known
+
+
+def _contents(commit: Commit) -> Contents | None:
+    """What a quarantine's own log says of a commit of its output."""
+    rows = commit.contents and commit.contents.quarantine
+    return rows and Contents(rows)

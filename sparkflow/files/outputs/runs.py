@@ -9,6 +9,7 @@ That holds even if the run was taken for dead by mistake.
 from __future__ import annotations
 
 import contextlib
+import errno
 import itertools
 import os
 import re
@@ -21,7 +22,7 @@ from sparkflow.errors import StorageError
 from sparkflow.files.cache import orphans
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.contents import DataFile
-from sparkflow.files.stores.locating import Kind, Location
+from sparkflow.files.stores.locating import DRAFT, Kind, Location
 from sparkflow.files.versions import delete_all
 
 _BEAT = 60.0  # seconds between two signs of life
@@ -72,15 +73,15 @@ class Staging:
             yield name, self.place / name
 
     def open(self) -> None:
-        """Take the lease, and make the run's folder."""
+        """Take the lease, and make the run's folder. It raises where no commit could be made."""
         for left in reversed(range(_TRIES)):
             try:
                 self.runs.make_folder()
-                with self.lease.writing(durable=False) as file:
-                    file.write(orphans.signature(os.getpid()).encode())
+                self.lease.create(orphans.signature(os.getpid()).encode())
                 break
-            except StorageError:  # a first write that fails deletes the folders that are empty
-                if not left or self.runs.exists():
+            except StorageError as error:
+                # Another first write may have failed, and deleted the folders that were empty.
+                if not left or error.errno != errno.ENOENT:
                     raise
         self.place.make_folder()
 
@@ -110,12 +111,10 @@ class Run:
         """What the names of its files have in common."""
         return self.rows.run
 
-    def note(self, number: int) -> Location:
-        """The file which says that the run may make the commit with this number."""
-        return self.rows.place.plus(f".{number}.try")
-
-    def require_lease(self) -> None:
-        """Raise if another writer has taken the run for dead."""
+    def announce(self, number: int) -> None:
+        """Leave the note of a try at a commit, and raise if the run was taken for dead."""
+        if self.rows.lease.size() is not None:
+            self.rows.place.plus(f".{number}.try").mark()
         if self.rows.lease.size() is None:
             raise StorageError(
                 f"the files that this write staged in {self.rows.shown} were deleted, by hand or "
@@ -155,14 +154,16 @@ def ended(runs: Location, own: str, more: Iterable[str] = ()) -> dict[str, int]:
 
     `more` are runs that may have left nothing in this folder.
     """
-    found = {*ids(runs), *more} - {own}
-    if not found:
-        return {}
+    times = runs.times()
     signs: dict[str, float] = {}
-    for name, written in runs.times().items():
+    for name, written in times.items():
         if match := _NAME.fullmatch(name):
             signs[match[1]] = max(written, signs.get(match[1], written))
     now = signs.get(own, 0.0)  # by the store's clock, which this machine's may not agree with
+    for name, written in times.items():
+        if name.endswith(DRAFT):  # of a lease
+            _has_ended(runs / name, now - written)
+    found = {*ids(runs), *more} - {own}
     over = {run for run in found if _has_ended(runs / f"{run}.lease", now - signs.get(run, now))}
     noted = dict.fromkeys(over, 0)
     for match in filter(None, map(_NAME.fullmatch, runs.names() if over else ())):
@@ -172,18 +173,19 @@ def ended(runs: Location, own: str, more: Iterable[str] = ()) -> dict[str, int]:
 
 
 def _has_ended(lease: Location, silence: float) -> bool:
+    """Whether a lease has gone, once it has been taken from a run that seems dead."""
     try:
-        signed = lease.read(0, None).to_pybytes().decode(errors="replace")
+        dead = silence > _SILENCE or orphans.has_ended(bytes(lease.read()).decode(errors="replace"))
     except StorageError:
         return lease.size() is None
-    if dead := silence > _SILENCE or orphans.has_ended(signed):
+    if dead:
         lease.delete()
     return dead
 
 
 def ids(runs: Location) -> set[str]:
     """The runs that have anything in a folder."""
-    return {match[1] for match in map(_NAME.fullmatch, runs.names()) if match}
+    return {match[1] for match in map(_NAME.fullmatch, runs.entries()) if match}
 
 
 def delete(runs: Location, over: Iterable[str]) -> None:
@@ -192,7 +194,7 @@ def delete(runs: Location, over: Iterable[str]) -> None:
         return
     found = sorted(runs.entries().items())  # each run's folder comes before its notes
     for name, kind in found:
-        if (match := _NAME.fullmatch(name)) and match[1] in chosen:
+        if name.partition(".")[0] in chosen:
             place = runs / name
             if kind is Kind.FOLDER:
                 inside = place.entries().items()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from sparkflow.errors import StorageError
 from sparkflow.files.stores import clients
+from sparkflow.files.stores.azure import Azure
 from sparkflow.files.stores.clients import Put
 from sparkflow.files.stores.location import Kind, Location
 from sparkflow.files.stores.remote import Remote, kind_of
@@ -34,17 +35,19 @@ class InBucket(Remote):
 
     def _under(self, folders: list[str]) -> Iterator[tuple[str, int | Kind]]:
         """One listing has them all, where each folder would take a request."""
+        if wanted := set(folders):
+            for path, kind in self._all():
+                if "/" in path and path.partition("/")[0] in wanted:
+                    yield path, kind
+
+    def _all(self) -> Iterator[tuple[str, int | Kind]]:
         from pyarrow.fs import FileSelector
 
-        if wanted := set(folders):
-            with self.doing("list"):
-                found = self.system.get_file_info(FileSelector(self.path, True, recursive=True))
-            for info in found:
-                path = info.path[len(self.path) + 1 :].rstrip("/")
-                if "/" in path and path.partition("/")[0] in wanted:
-                    yield path, kind_of(info)
+        with self.doing("list"):
+            found = self.system.get_file_info(FileSelector(self.path, True, recursive=True))
+        return ((info.path[len(self.path) + 1 :].rstrip("/"), kind_of(info)) for info in found)
 
-    def make_room(self, names: Collection[str]) -> None:
+    def make_room(self, names: Collection[str], source: Location) -> None:
         key = f"{self.path}/{max(names, key=len, default='')}".partition("/")[2]
         if len(key.encode()) > _LONGEST:
             raise StorageError(
@@ -53,12 +56,21 @@ class InBucket(Remote):
             )
 
     def _move(self, target: Location) -> None:
+        self._copy(target)
+        with self._asking("delete"):
+            self.client.delete(self.path)
+
+    def _copy(self, target: Location) -> None:
         if target.size() is None:  # a second copy would look like a change to those who read it
             self.system.copy_file(self.path, target.path)
-        self.delete()
 
     def _make_parent(self, target: Location) -> None:
         pass
+
+    def drop_folder(self) -> None:
+        with contextlib.suppress(StorageError), self._asking("delete"):
+            if not self.names():
+                self.client.delete(f"{self.path}/")
 
     def claim(self) -> bool:
         self.make_folder()
@@ -141,10 +153,6 @@ class OnS3(InBucket):
             with self.doing("create"):
                 self.system.create_dir(self.path.partition("/")[0])
 
-    def drop_folder(self) -> None:
-        with contextlib.suppress(StorageError):
-            self.delete_if_empty()
-
     def _remove(self, folder: bool) -> None:
         if not folder:
             return super()._remove(folder)
@@ -153,18 +161,38 @@ class OnS3(InBucket):
 
 
 @dataclass(frozen=True, repr=False)
+class OnGcs(InBucket):
+    """An object or folder on Google Cloud Storage."""
+
+    def entries(self) -> dict[str, int | Kind]:
+        """pyarrow's listing of one level leaves out the folders that have no marker."""
+        found = ((path.partition("/"), kind) for path, kind in self._all())
+        return {name: Kind.FOLDER if deeper else kind for (name, deeper, _), kind in found if name}
+
+
+@dataclass(frozen=True, repr=False)
 class OnAzure(InBucket):
     """A blob or folder on Azure."""
 
     _MARKER: ClassVar[str] = ".claim"  # with a hierarchical namespace, no blob's name ends in "/"
 
-    client: clients.Azure = field(compare=False, kw_only=True)
+    client: Azure = field(compare=False, kw_only=True)
 
     def _remove(self, folder: bool) -> None:
         if folder:  # pyarrow deletes markers in a batch, which can fail under a signature
             with self._asking("delete"):
                 self.client.delete_from(self.path, ("", self._MARKER))
         super()._remove(folder)  # a hierarchical namespace has real folders too
+
+    def _copy(self, target: Location) -> None:
+        with self._asking("copy"):
+            self.client.copy(self.path, target.path)
+
+    def drop_folder(self) -> None:
+        super().drop_folder()
+        with contextlib.suppress(StorageError), self._asking("delete"):
+            if self.size() is None and not self.names():
+                self.client.delete(self.path)  # a real folder, which Azure keeps unless it is empty
 
     def _entries(self, path: str) -> list[FileInfo]:
         return [info for info in super()._entries(path) if info.base_name != self._MARKER]
@@ -176,4 +204,4 @@ class OnAzure(InBucket):
 
 def _on_azure(path: str, given: str, query: str) -> OnAzure:
     system = resolve(given + query, "the path").system
-    return OnAzure(path, given, query, system, client=clients.Azure(system, query))
+    return OnAzure(path, given, query, system, client=Azure(system, query))

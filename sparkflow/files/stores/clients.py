@@ -8,20 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import logging
 import ssl
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import unquote
-
-from sparkflow.files.stores.redaction import scrubbed
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
 
-_WRITER = "sparkflowwriter"  # the key in an object's metadata that says which call made it
+WRITER = "sparkflowwriter"  # the key in an object's metadata that says which call made it
 _S3_CONFLICTS = 10  # how often to ask while another put of the same name is under way
 
 
@@ -80,6 +76,10 @@ class Client(ABC):
     def writer(self, path: str) -> str | None:
         """The `writer` that an object was put with: "" if it has none, and None if it is gone."""
 
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Delete this one object, if it is there. pyarrow would also mark its folder."""
+
 
 class S3(Client):
     """Amazon S3, or a server like it, through botocore."""
@@ -120,7 +120,7 @@ class S3(Client):
     def put(self, path: str, data: bytes, writer: str) -> Put:
         client = self.connect()
         try:
-            client.put_object(**_key(path), Body=data, IfNoneMatch="*", Metadata={_WRITER: writer})
+            client.put_object(**_key(path), Body=data, IfNoneMatch="*", Metadata={WRITER: writer})
         except client.exceptions.ClientError as error:
             answer = error.response["ResponseMetadata"]
             if answer["HTTPStatusCode"] == 412:
@@ -138,10 +138,9 @@ class S3(Client):
             if error.response["ResponseMetadata"]["HTTPStatusCode"] != 404:
                 raise
             return None
-        return next((str(found[name]) for name in found if name.lower() == _WRITER), "")
+        return next((str(found[name]) for name in found if name.lower() == WRITER), "")
 
     def delete(self, path: str) -> None:
-        """Delete this one object, if it is there."""
         self.connect().delete_object(**_key(path))
 
 
@@ -183,7 +182,7 @@ class Gcs(Client):
 
         bucket, _, name = path.partition("/")
         blob = self.connect().bucket(bucket).blob(name)
-        blob.metadata = {_WRITER: writer}
+        blob.metadata = {WRITER: writer}
         try:
             blob.upload_from_string(data, if_generation_match=0, retry=self._retry())
         except PreconditionFailed:
@@ -193,88 +192,11 @@ class Gcs(Client):
     def writer(self, path: str) -> str | None:
         bucket, _, name = path.partition("/")
         blob = self.connect().bucket(bucket).get_blob(name, retry=self._retry())
-        return None if blob is None else str((blob.metadata or {}).get(_WRITER, ""))
+        return None if blob is None else str((blob.metadata or {}).get(WRITER, ""))
 
+    def delete(self, path: str) -> None:
+        from google.api_core.exceptions import NotFound
 
-class Azure(Client):
-    """Azure Blob Storage, with or without a hierarchical namespace."""
-
-    packages = "azure-storage-blob azure-identity"
-
-    def _connect(self) -> Any:
-        from azure.storage.blob import BlobServiceClient
-
-        settings = self.settings
-        account, host = settings["account_name"], settings["blob_storage_authority"]
-        place = f"{account}{host}" if host.startswith(".") else f"{host}/{account}"
-        return BlobServiceClient(
-            f"{settings['blob_storage_scheme']}://{place}",
-            self._credential(),
-            initial_backoff=1,  # the default waits 15 seconds before the first retry
-            increment_base=2,
-            random_jitter_range=1,
-        )
-
-    def _credential(self) -> Any:
-        """The credential that pyarrow chooses for these options."""
-        from azure import identity
-        from azure.core.credentials import AzureSasCredential
-
-        options, signature = self._options, self.settings.get("sas_token")
-        if signature:
-            logging.getLogger("urllib3.connectionpool").addFilter(_hide_signature)
-            return AzureSasCredential(signature)
-        if "client_secret" in options:
-            names = ("tenant_id", "client_id", "client_secret")
-            return identity.ClientSecretCredential(*(options[name] for name in names))
-        if "client_id" in options:
-            return identity.ManagedIdentityCredential(client_id=options["client_id"])
-        kinds: dict[str, Callable[[], object]] = {
-            "anonymous": lambda: None,
-            "cli": identity.AzureCliCredential,
-            "default": identity.DefaultAzureCredential,
-            "environment": identity.EnvironmentCredential,
-            "workload_identity": identity.WorkloadIdentityCredential,
-        }
-        return kinds[options.get("credential_kind", "default")]()
-
-    def _blob(self, path: str) -> Any:
-        container, _, name = path.partition("/")
-        return self.connect().get_blob_client(container, name)
-
-    def put(self, path: str, data: bytes, writer: str) -> Put:
-        from azure.core.exceptions import ResourceExistsError
-
-        try:
-            self._blob(path).upload_blob(data, overwrite=False, metadata={_WRITER: writer})
-        except ResourceExistsError as error:
-            if getattr(error, "error_code", None) != "BlobAlreadyExists":
-                raise
-            return Put.TAKEN
-        return Put.MADE
-
-    def writer(self, path: str) -> str | None:
-        from azure.core.exceptions import ResourceNotFoundError
-
-        try:
-            return str(self._blob(path).get_blob_properties().metadata.get(_WRITER, ""))
-        except ResourceNotFoundError:
-            return None
-
-    def delete_from(self, folder: str, names: tuple[str, ...]) -> None:
-        """Delete those blobs of a folder that have these names."""
-        from azure.core.exceptions import ResourceNotFoundError
-
-        name, _, prefix = f"{folder}/".partition("/")
-        container = self.connect().get_container_client(name)
-        for blob in container.list_blob_names(name_starts_with=prefix):
-            if blob.removeprefix(prefix) in names:
-                with contextlib.suppress(ResourceNotFoundError):
-                    container.delete_blob(blob)
-
-
-def _hide_signature(record: logging.LogRecord) -> bool:
-    """urllib3 logs the address of each request, and a shared access signature is part of it."""
-    if "sig=" in (message := record.getMessage()):
-        record.msg, record.args = scrubbed(message), ()
-    return True
+        bucket, _, name = path.partition("/")
+        with contextlib.suppress(NotFound):
+            self.connect().bucket(bucket).blob(name).delete(retry=self._retry())

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from sparkflow.files.stores import clients
-from sparkflow.files.stores.buckets import InBucket, OnAzure, OnS3
+from sparkflow.files.stores.azure import Azure
+from sparkflow.files.stores.buckets import OnAzure, OnGcs, OnS3
 from sparkflow.files.stores.hdfs import OnHdfs
 from sparkflow.files.stores.location import DRAFT, Kind, Location
 from sparkflow.files.stores.remote import Remote
@@ -21,7 +22,7 @@ def locate(location: PathOrUri, what: str, *, absolute: bool = False) -> Locatio
     if system.type_name == "s3":
         return OnS3(*fields, system, client=clients.S3(system, query))
     if system.type_name == "gcs":
-        return InBucket(*fields, system, client=clients.Gcs(system, query))
+        return OnGcs(*fields, system, client=clients.Gcs(system, query))
     if system.type_name == "abfs":
-        return OnAzure(*fields, system, client=clients.Azure(system, query))
+        return OnAzure(*fields, system, client=Azure(system, query))
     return (OnHdfs if given.startswith(("hdfs:", "viewfs:")) else Remote)(*fields, system)

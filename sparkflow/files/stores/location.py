@@ -142,7 +142,7 @@ class Location:
 
     def real(self: L) -> L:
         """The same place, by a path without links or dots."""
-        path = os.path.realpath(self.path).rstrip("/")
+        path = os.path.realpath(self.path or "/").rstrip("/")
         return replace(self, path=path, given=path, query="")
 
     def parents(self: L) -> Iterator[L]:
@@ -158,19 +158,23 @@ class Location:
         return ""
 
     def exists(self) -> bool:
-        """Whether anything has this name."""
+        """Whether anything has this name. On a store, a folder counts if it holds anything."""
         return os.path.lexists(self.path or "/")
 
-    def make_room(self, names: Collection[str]) -> None:
-        """Make this folder in one that is there, and raise unless these files could come and go."""
-        with self.doing("write to"):
+    def make_room(self, names: Collection[str], source: Location) -> None:
+        """Make this folder, and raise unless files of these names could move here from another."""
+        # Another writer may delete a folder while it is empty, and `move` then makes it again.
+        with self.doing("write to"), contextlib.suppress(FileNotFoundError):
             with contextlib.suppress(FileExistsError):
                 os.mkdir(self.path)
-            longest = max(names, key=len, default="")
-            with contextlib.suppress(FileNotFoundError):
-                os.lstat(f"{self.path}/{longest}")  # raises for a path that is too long
-            if not os.access(self.path, os.W_OK | os.X_OK) and os.path.lexists(self.path):
+            allowed, found = os.access(self.path, os.W_OK | os.X_OK), os.stat(self.path)
+            if not stat.S_ISDIR(found.st_mode):
+                raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+            if found.st_dev != os.stat(source.path).st_dev:
+                raise OSError(errno.EXDEV, "it is on another file system than the rest")
+            if not (allowed or os.access(self.path, os.W_OK | os.X_OK)):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+            os.lstat(f"{self.path}/{max(names, key=len, default='')}")  # a path may be too long
 
     def move(self, target: Location) -> bool:
         """Give this file a name that no other file gets, and tell whether it now has that name.
@@ -216,7 +220,7 @@ class Location:
     def sync(self) -> None:
         """Put the names of the files in this folder on the disk."""
         with self.doing("write"):
-            _sync_folder(self.path)
+            _sync_folder(self.path or "/")
 
     def _open(self) -> pa.NativeFile:
         return pa.OSFile(os.fsencode(self.path))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn
@@ -70,13 +69,13 @@ class Remote(Location):
 
     @property
     def store(self) -> str:
-        root = re.match(r"[^/]*//[^/]*", without_secrets(self.given))
-        return root[0] if root else self.system.type_name
+        host = without_secrets(self.given).partition("//")[2].partition("/")[0].rpartition("@")[2]
+        return f"{self.system.type_name}://{host}"
 
     def exists(self) -> bool:
-        return self.size() is not None or bool(self.names())
+        return bool(self.entries())
 
-    def make_room(self, names: Collection[str]) -> None:
+    def make_room(self, names: Collection[str], source: Location) -> None:
         self.make_folder()
 
     def _move(self, target: Location) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import time
+from urllib.parse import unquote, urlsplit
 
 from werkzeug import Response
 from werkzeug.http import http_date
@@ -36,7 +37,7 @@ def refusal(status, code, message=""):
 class Azure(Server):
     def __init__(self):
         super().__init__()
-        self.objects, self._blocks = {}, {}
+        self.objects, self._blocks, self.copies = {}, {}, []
 
     def uri(self, path):
         return f"abfs://account@{self.address}/c/{path}?enable_tls=false&sv=1&sig={SIGNATURE}"
@@ -83,6 +84,8 @@ class Azure(Server):
             return reply(201)
         if request.headers.get("If-None-Match") == "*" and name in self.objects:
             return refusal(409, "BlobAlreadyExists")
+        if source := request.headers.get("x-ms-copy-source"):
+            return self._copy(source, name)
         if part == "blocklist":
             blocks = re.findall(rb"<Latest>(.*?)</Latest>", data)
             data = b"".join(self._blocks[name, block] for block in blocks)
@@ -90,6 +93,17 @@ class Azure(Server):
         metadata = {key: value for key, value in headers if key.startswith("x-ms-meta-")}
         self.objects[name] = metadata, data, time.time()
         return reply(201)
+
+    def _copy(self, source, name):
+        """A copy ends with the next of `copies`. Its target is empty unless it has succeeded."""
+        address = urlsplit(source)
+        found = self.objects.get(unquote(address.path).removeprefix("/account/c/"))
+        if found is None or f"sig={SIGNATURE}" not in address.query:
+            return refusal(404, "CannotVerifyCopySource")
+        status = {"x-ms-copy-status": self.copies.pop(0) if self.copies else "success"}
+        data = found[1] if "success" in status.values() else b""
+        self.objects[name] = status, data, time.time()
+        return reply(202, **status)
 
     def _list(self, prefix, delimiter):
         names, folders = children(self.objects, prefix, delimiter)

@@ -44,9 +44,14 @@ class Gcs(Server):
             if request.args.get("includeTrailingDelimiter") == "true":
                 names += [folder for folder in folders if folder in self.objects]
             return reply({"items": [self.objects[name][0] for name in names], "prefixes": folders})
+        name, _, target = name.partition("/rewriteTo/b/b/o/")
         if name not in self.objects:
             return refusal(404)
         fields, data = self.objects[name]
+        if target:
+            self._store({"name": target}, data)
+            sizes = dict.fromkeys(("totalBytesRewritten", "objectSize"), f"{len(data)}")
+            return reply({"done": True, "resource": self.objects[target][0], **sizes})
         if request.method == "DELETE":
             del self.objects[name]
             return Response(status=204)

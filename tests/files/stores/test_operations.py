@@ -6,7 +6,7 @@ import time
 import pytest
 
 import sparkflow as sf
-from sparkflow.files.stores.locating import DRAFT, locate
+from sparkflow.files.stores.locating import DRAFT, Kind, locate
 
 
 def test_what_is_missing(store):
@@ -29,6 +29,42 @@ def test_the_life_of_a_folder(store):
     copy.delete()
     folder.delete_if_empty()
     assert folder.neighbours() == []
+
+
+def staged(store):
+    folder = locate(store.uri("a"), "the folder")
+    (folder / "_in").make_folder()
+    with (folder / "_in/x").writing() as file:
+        file.write(b"12345")
+    return folder, folder / "_in/x", folder / "k=a%2F b/j=é+/y"
+
+
+def test_a_move_can_be_repeated(store):
+    folder, source, target = staged(store)
+    assert [source.move(target), source.move(target), source.move(folder / "z")] == [1, 1, 0]
+    assert (source.size(), target.read().to_pybytes()) == (None, b"12345")
+    for _ in range(2):
+        (folder / "_in/mark").mark()
+    (folder / "k=a%2F b/j=é+").drop_folder()
+    assert folder.entries() == dict.fromkeys(["_in", "k=a%2F b"], Kind.FOLDER)
+    files = {path: kind for path, kind in folder.walk("_in") if kind is not Kind.FOLDER}
+    assert files == {"k=a%2F b/j=é+/y": 5}
+
+
+@pytest.mark.once
+def test_azure_keeps_the_source_until_a_copy_has_succeeded(azure):
+    _, source, target = staged(azure)
+    azure.copies = ["pending"]
+
+    def fail_later(request, forward):
+        response, name = forward(), target.path.removeprefix("c/")
+        if response.headers.get("x-ms-copy-status") == "pending" and request.method == "HEAD":
+            azure.objects[name][0]["x-ms-copy-status"] = "failed"
+        return response
+
+    azure.intercept = fail_later
+    assert source.move(target)
+    assert (source.size(), target.read().to_pybytes()) == (None, b"12345")
 
 
 def test_a_stream_that_is_dropped_leaves_no_object(bucket):

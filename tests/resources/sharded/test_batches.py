@@ -13,7 +13,15 @@ from tests.resources.checkpoint.test_interrupts import is_interrupted
 from tests.resources.sharded.conftest import NOW, counting, files
 from tests.resources.sharded.test_folder import GOLDEN
 
-_COMMIT = ("log.py", "turns.py", "location.py", "publishing.py", "versions.py", "staging.py", "sharded/driver.py")
+_COMMIT = (
+    "log.py",
+    "turns.py",
+    "location.py",
+    "publishing.py",
+    "versions.py",
+    "staging.py",
+    "sharded/driver.py",
+)
 
 
 @pytest.mark.filterwarnings("ignore:.*was not reduced")

@@ -15,7 +15,7 @@ from sparkflow.arrays.columns.frames import quoted
 from sparkflow.arrays.columns.types import to_arrow
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.cluster import SparkCluster
-from sparkflow.engines.spark.parquet import filters, listing, survey, table_logs
+from sparkflow.engines.spark.parquet import filters, listing, outputs, survey
 from sparkflow.engines.spark.parquet.conditions import Alternatives
 from sparkflow.engines.spark.parquet.filters import Comparison
 from sparkflow.engines.spark.parquet.matching import Calendars
@@ -78,7 +78,7 @@ class Scan:
         files = listing.listed(self.spark, paths)
         read, found = listing.files_of(source), listing.files_of(files)
         self.uris = read or found
-        table_logs.refuse_tables(self.spark, self.uris)
+        outputs.require_whole(self.spark, paths, self.uris)
         if read == found:
             self._found.add(self._survey(files, comparisons))
         else:

@@ -1,4 +1,4 @@
-"""Refusing the files of a table whose log says which of their rows are still in it."""
+"""Finding the logs above some files, and refusing tables whose logs say which rows still count."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from pyspark.sql import SparkSession
 from sparkflow.engines.spark.parquet.files import name_of
 from sparkflow.engines.spark.parquet.listing import files_of
 from sparkflow.errors import BadValueError
+from sparkflow.files.outputs.folder import VERSIONS
+from sparkflow.files.outputs.names import folders_of, run_of
 
 
 @dataclass(frozen=True)
@@ -32,29 +34,70 @@ _FORMATS = (
     _Format("Iceberg", "iceberg", "metadata", r"metadata/[^/]*\.metadata\.json", r"data/"),
     _Format("Paimon", "paimon", "snapshot", r"snapshot/snapshot-\d", r"([^/]*=[^/]*/)*bucket-"),
 )
+_OUTPUT = _Format("sparkflow", "parquet", VERSIONS, rf"{VERSIONS}/\d+\.", _VISIBLE)
 _STORE = re.compile(r"[^/]*//[^/]*/")  # a URI up to its path
 _SPECIAL = re.compile(r"[][{}*?,\\]")  # in Hadoop's globs
 
 
-def refuse_tables(spark: SparkSession, uris: Iterable[str]) -> None:
-    """Raise if a folder above some files is a table's. Spark looks, as it alone may have access."""
+def outputs_above(spark: SparkSession, uris: Iterable[str]) -> dict[str, set[str]]:
+    """The names in the log of each `sf.write` output above some files, by its folder's URI.
+
+    It raises if a folder above them is another kind of table. Spark looks, as it alone may have
+    access.
+    """
+    outputs: dict[str, set[str]] = {}
+    for root, files in _by_store(uris).items():
+        some = list({file.rpartition("/")[0]: file for file in files}.values())
+        outputs |= _look(spark, root, list(_suspects(some)), files[0])
+        # Several outputs may be the Hive folders of one dataset. Their files' names tell.
+        known = tuple(outputs)
+        others = (file for file in files if not (root + file).startswith(known))
+        runs = {run: file for file in others if (run := run_of(file.rpartition("/")[2]))}
+        folders = [f"{folder}/" for folder in folders_of(runs.values()) if "=" in folder]
+        outputs |= _look(spark, root, [(folder, _OUTPUT) for folder in folders], files[0])
+    return outputs
+
+
+def existing(spark: SparkSession, uris: Iterable[str], known: str) -> set[str]:
+    """The files at or under some URIs, which are on the store of a `known` file."""
+    root = store[0] if (store := _STORE.match(known)) else ""
+    paths = [uri.removeprefix(root) for uri in uris]
+    return set(_found(spark, root, paths, known.removeprefix(root)))
+
+
+def literal(uri: str) -> str:
+    """What Spark has to be given for the file that it lists with this URI."""
+    return _SPECIAL.sub(r"\\\g<0>", unquote(uri))
+
+
+def _by_store(uris: Iterable[str]) -> dict[str, list[str]]:
     stores: dict[str, list[str]] = {}
-    for uri in {uri.rpartition("/")[0]: uri for uri in sorted(uris)}.values():
+    for uri in sorted(uris):
         if store := _STORE.match(uri):
             stores.setdefault(store[0], []).append(uri[store.end() :])
-    for root, files in stores.items():
-        suspects = {folder + kind.log: (folder, kind) for folder, kind in _suspects(files)}
-        for found in _found(spark, root, list(suspects), files[0]):
-            path = found.removeprefix(root)
-            for log in (path, path.rpartition("/")[0]):
-                folder, kind = suspects.get(log, ("", None))
-                if kind and re.match(kind.proof, path[len(folder) :]):
-                    table = name_of(root + folder).rstrip("/")
-                    raise BadValueError(
-                        f"{table} is a table of {kind.name}, whose Parquet files also hold rows "
-                        f"that were deleted or overwritten; read it with spark.read.format("
-                        f"{kind.source!r}), or use spark.read.parquet if you want those rows too"
-                    )
+    return stores
+
+
+def _look(
+    spark: SparkSession, root: str, folders: list[tuple[str, _Format]], known: str
+) -> dict[str, set[str]]:
+    suspects = {folder + kind.log: (folder, kind) for folder, kind in folders}
+    outputs: dict[str, set[str]] = {}
+    for found in _found(spark, root, list(suspects), known) if suspects else ():
+        path = found.removeprefix(root)
+        for log in (path, path.rpartition("/")[0]):
+            folder, kind = suspects.get(log, ("", None))
+            if not (kind and re.match(kind.proof, path[len(folder) :])):
+                continue
+            if kind is not _OUTPUT:
+                table = name_of(root + folder).rstrip("/")
+                raise BadValueError(
+                    f"{table} is a table of {kind.name}, whose Parquet files also hold rows "
+                    f"that were deleted or overwritten; read it with spark.read.format("
+                    f"{kind.source!r}), or use spark.read.parquet if you want those rows too"
+                )
+            outputs.setdefault(root + folder, set()).add(path.rpartition("/")[2])
+    return outputs
 
 
 def _suspects(files: list[str]) -> Iterable[tuple[str, _Format]]:
@@ -65,7 +108,8 @@ def _suspects(files: list[str]) -> Iterable[tuple[str, _Format]]:
             if file is files[0] or not depth or "=" not in parts[depth - 1]:
                 folder = "".join(f"{part}/" for part in parts[:depth])
                 rest = file[len(folder) :]
-                yield from ((folder, kind) for kind in _FORMATS if re.match(kind.rows, rest))
+                kinds = (*_FORMATS, _OUTPUT)
+                yield from ((folder, kind) for kind in kinds if re.match(kind.rows, rest))
 
 
 def _found(spark: SparkSession, root: str, paths: Sequence[str], known: str) -> list[str]:
@@ -78,9 +122,10 @@ def _found(spark: SparkSession, root: str, paths: Sequence[str], known: str) -> 
         alternatives = ",".join(_SPECIAL.sub("?", unquote(path)) for path in [*paths, known])
         asked = [f"{root}{{{alternatives}}}"]
     else:
-        asked = [root + _SPECIAL.sub(r"\\\g<0>", unquote(path)) for path in paths]
+        asked = [root + literal(path) for path in paths]
     try:
-        reader = spark.read.format("binaryFile").option("recursiveFileLookup", True)
+        reader = spark.read.format("binaryFile")
+        reader = reader.options(recursiveFileLookup=True, ignoreMissingFiles=True)
         # Twice, since Spark would look for a stream's log under a single path.
         return sorted(files_of(reader.load(asked * 2)))
     except Exception:  # each engine and file system has its own
