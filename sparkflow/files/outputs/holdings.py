@@ -61,7 +61,7 @@ def require_usable(folder: OutputFolder) -> None:
     with contextlib.suppress(StorageError):  # a role may be limited to what is inside the folder
         if place.size():
             raise BadValueError(
-                f"{place} is a file; expected a folder, or a path that is not in use"
+                f"{place} is a file; expected a folder, or an unused path"
             )
     if not real.path and not real.is_remote:
         raise BadValueError("the root of the file system cannot be an output; give a folder in it")

@@ -131,7 +131,10 @@ def test_what_would_stop_a_move_is_found_before_the_commit(out, monkeypatch):
 
 def test_two_partitions_cannot_share_a_folder(out, monkeypatch):
     listdir = os.listdir
-    folded = lambda path: [name.replace("k=2", "K=2") for name in listdir(path)]
+
+    def folded(path):
+        return [name.replace("k=2", "K=2") for name in listdir(path)]
+
     with pytest.raises(sf.SparkflowError, match="ignores case"):
         write(out, [2], check=lambda written: monkeypatch.setattr(os, "listdir", folded) or True)
     monkeypatch.undo()
