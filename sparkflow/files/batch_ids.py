@@ -6,9 +6,8 @@ import bisect
 import reprlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
 
-from sparkflow.files.manifest import Fields, get
+from sparkflow.files.manifest import Fields, get, list_of
 
 NO_QUERY = ""  # stands for the query of a batch that no stream made
 _RECENT = 16  # batches outside a stream whose marks are kept; a stream replays only its last
@@ -117,7 +116,7 @@ class Batches:
 
 
 def _ids_from(fields: Fields) -> _Ids:
-    ranges, names = _list(fields, "ranges", list), _list(fields, "names", str)
+    ranges, names = list_of(fields, "ranges", list), list_of(fields, "names", str)
     ends = [end for span in ranges for end in span]
     pairs = all(len(span) == 2 for span in ranges) and all(type(end) is int for end in ends)
     if not pairs or ends != sorted(ends):
@@ -127,13 +126,6 @@ def _ids_from(fields: Fields) -> _Ids:
             get(each, "id", int, str),
             Mark(*(get(each, key, str) for key in ("code", "input", "run"))),
         )
-        for each in _list(fields, "marks", dict)
+        for each in list_of(fields, "marks", dict)
     )
     return _Ids(tuple(map(tuple, ranges)), frozenset(names), marks)
-
-
-def _list(fields: Fields, name: str, kind: type) -> list[Any]:
-    items: list[Any] = get(fields, name, list)
-    if any(type(item) is not kind for item in items):
-        raise ValueError(f"{name!r} is {reprlib.repr(items)}; expected a list of {kind.__name__}")
-    return items

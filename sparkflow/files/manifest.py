@@ -142,6 +142,14 @@ def get(fields: Fields, name: str, *kinds: type) -> Any:
     return fields[name]
 
 
+def list_of(fields: Fields, name: str, kind: type) -> list[Any]:
+    """A field that is a list, whose items have to be of this type."""
+    items: list[Any] = get(fields, name, list)
+    if not set(map(type, items)) <= {kind}:
+        raise ValueError(f"{name!r} is {reprlib.repr(items)}; expected a list of {kind.__name__}")
+    return items
+
+
 def count(fields: Fields, name: str, least: int = 0) -> int:
     """A field that is a whole number."""
     number: int = get(fields, name, int)

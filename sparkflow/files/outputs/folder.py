@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import reprlib
 import secrets
@@ -13,7 +14,7 @@ from sparkflow.errors import DamagedError, StorageError
 from sparkflow.files import manifest
 from sparkflow.files.batch_ids import Batches
 from sparkflow.files.log import Entry, Log
-from sparkflow.files.manifest import Fields, File, count, get
+from sparkflow.files.manifest import Fields, File, count, get, list_of
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
 from sparkflow.files.stores.locating import Location
@@ -87,12 +88,22 @@ def _contents_fields(contents: Contents) -> Fields:
 
 
 def _dataset_fields(dataset: Dataset) -> Fields:
-    files = [{"path": file.path, "rows": file.rows, "bytes": file.bytes} for file in dataset.files]
-    return {"schema": dataset.schema, "partition_by": list(dataset.partition_by), "files": files}
+    return {
+        "schema": dataset.schema,
+        "partition_by": list(dataset.partition_by),
+        # Every commit writes and reads them all, which takes far longer with an object for each.
+        "paths": [file.path for file in dataset.files],
+        "rows": [file.rows for file in dataset.files],
+        "bytes": [file.bytes for file in dataset.files],
+    }
 
 
 def _commit(entry: Entry, body: Fields) -> Commit:
-    output, run, retired = get(body, "output", str), get(body, "run", str), _texts(body, "retired")
+    output, run, retired = (
+        get(body, "output", str),
+        get(body, "run", str),
+        list_of(body, "retired", str),
+    )
     owner = get(body, "owner", str, type(None))
     only_claim = owner is not None and not run
     for id in (output, *retired, *([] if only_claim else [run])):
@@ -105,7 +116,7 @@ def _commit(entry: Entry, body: Fields) -> Commit:
         output,
         run,
         _removed(body),
-        retired,
+        tuple(retired),
         None if link is None else Link(get(link, "way", str), _removed(link)),
         owner,
         **vars(entry),
@@ -136,16 +147,21 @@ def _contents(fields: Fields) -> Contents:
 
 
 def _dataset(fields: Fields) -> Dataset:
-    schema, files = get(fields, "schema", dict), []
+    schema, paths = get(fields, "schema", dict), list_of(fields, "paths", str)
     for column in get(schema, "fields", list):
         get(column, "name", str)
         get(column, "type", str, dict)
-    for file in get(fields, "files", list):
-        if not names.is_data(path := get(file, "path", str)):
-            raise _misnamed(path)
-        folder, _, name = path.rpartition("/")
-        files.append(DataFile(folder, name, count(file, "rows"), count(file, "bytes")))
-    return Dataset(schema, _texts(fields, "partition_by"), tuple(files))
+    rows, sizes = list_of(fields, "rows", int), list_of(fields, "bytes", int)
+    if not len(paths) == len(rows) == len(sizes) or min(rows + sizes, default=0) < 0:
+        raise ValueError("'rows' and 'bytes' do not have a count for each of the 'paths'")
+    for path in itertools.filterfalse(names.is_data, paths):
+        raise _misnamed(path)
+    parts = (path.rpartition("/") for path in paths)
+    files = (
+        DataFile(folder, name, length, size)
+        for (folder, _, name), length, size in zip(parts, rows, sizes, strict=True)
+    )
+    return Dataset(schema, tuple(list_of(fields, "partition_by", str)), tuple(files))
 
 
 def _removed(fields: Fields) -> dict[str, int]:
@@ -160,13 +176,6 @@ def _misnamed(path: str) -> ValueError:
     return ValueError(
         f"it lists {path[:200]!r}, which points outside its folder or is no Parquet file's name"
     )
-
-
-def _texts(fields: Fields, name: str) -> tuple[str, ...]:
-    items = get(fields, name, list)
-    if any(type(item) is not str for item in items):
-        raise ValueError(f"{name!r} is {reprlib.repr(items)}; expected a list of str")
-    return tuple(items)
 
 
 @dataclass(frozen=True)

@@ -60,9 +60,7 @@ def require_usable(folder: OutputFolder) -> None:
     place, real = folder.place, folder.place.real()
     with contextlib.suppress(StorageError):  # a role may be limited to what is inside the folder
         if place.size():
-            raise BadValueError(
-                f"{place} is a file; expected a folder, or an unused path"
-            )
+            raise BadValueError(f"{place} is a file; expected a folder, or an unused path")
     if not real.path and not real.is_remote:
         raise BadValueError("the root of the file system cannot be an output; give a folder in it")
     if names.HIDDEN in real.path.split("/"):

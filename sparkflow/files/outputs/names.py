@@ -12,13 +12,13 @@ RUN = re.compile(r"[0-9a-f]{16}")
 
 _BAD = r"/\0\ud800-\udfff"  # in a name
 _HIVE = rf"[^{_BAD}=]+=[^{_BAD}]*"
-_DATA = rf"[^{_BAD}_.][^{_BAD}]*\.(?:parquet|parq|pq)"
+_ENDINGS = (".parquet", ".parq", ".pq")
 _MARKER = (
     r"_SUCCESS|_metadata|_common_metadata|_(?:started|committed)_\w+|\.DS_Store"
     rf"|\.[^{_BAD}]+\.crc|[^{_BAD}]+_\$folder\$"
 )
 _FOLDER = re.compile(rf"{_HIVE}(?:/{_HIVE})*")
-_DATA_PATH = re.compile(rf"(?:{_HIVE}/)*{_DATA}")
+_VISIBLE = re.compile(rf"[^{_BAD}_.][^{_BAD}]*")
 _MARKER_PATH = re.compile(rf"(?:{_HIVE}/)*(?:{_MARKER})")
 _OWN = re.compile(r"part-[0-9]+-[0-9]+-[0-9]+-([0-9a-f]{16})-[0-9a-f]{12}\.parquet")
 
@@ -30,7 +30,9 @@ def is_folder(path: str) -> bool:
 
 def is_data(path: str) -> bool:
     """Whether a path is that of a Parquet file which readers see."""
-    return bool(_DATA_PATH.fullmatch(path))
+    folder, inside, name = path.rpartition("/")
+    is_parquet = name.endswith(_ENDINGS) and bool(_VISIBLE.fullmatch(name))
+    return is_parquet and (not inside or is_folder(folder))
 
 
 def is_marker(path: str) -> bool:

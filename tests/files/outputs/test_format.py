@@ -86,7 +86,7 @@ def test_no_name_in_a_manifest_leads_out(tmp_path, out, monkeypatch, path):
     good = last_manifest(out).read_bytes()
     for edit in (
         lambda body: body["removed"].update({path: size}),
-        lambda body: body["contents"]["data"]["files"][1].update(path=path),
+        lambda body: body["contents"]["data"].update(paths=["k=1/a.parquet", path]),
         lambda body: body.update(run=path),
     ):
         last_manifest(out).write_bytes(good)
