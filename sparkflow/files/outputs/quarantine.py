@@ -59,7 +59,7 @@ class Quarantine:
             other = Location(owner, owner)
         else:
             return True  # it is on a store that nothing here has the keys to
-        link = (commit := find(other)) and commit.quarantine
+        link = (find(other) or Commit()).quarantine
         return link is not None and link.way == holdings.way(other, place)
 
     def claim(self, output: str) -> None:
@@ -106,5 +106,5 @@ class Quarantine:
 
 def _contents(commit: Commit) -> Contents | None:
     """What a quarantine's own log says of a commit of its output."""
-    rows = commit.contents and commit.contents.quarantine
-    return rows and Contents(rows)
+    rows = commit.contents.quarantine if commit.contents else None
+    return Contents(rows) if rows else None

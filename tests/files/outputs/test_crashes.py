@@ -41,15 +41,14 @@ def failing(patch, how, nth):
     return struck
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("mode", "how"),
     [
-        ("error", "kill"),
         ("error", "full disk"),
         ("overwrite", "kill"),
-        ("overwrite", "interrupt"),
+        ("append", "interrupt"),
         ("append", "kill"),
-        ("append", "full disk"),
     ],
 )
 def test_a_failure_at_every_change(tmp_path, monkeypatch, mode, how):

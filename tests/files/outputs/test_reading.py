@@ -22,7 +22,7 @@ def read(spark, path):
     return sorted(row.x for row in sf.read_parquet(spark, path).select("x").collect())
 
 
-@pytest.mark.classic
+@pytest.mark.once
 def test_a_commit_that_was_cut_short_raises_until_it_is_finished(either, tmp_path, monkeypatch):  # noqa: F811
     out, bad = tmp_path / "an é out%", tmp_path / "bad"
 

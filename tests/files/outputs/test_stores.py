@@ -22,6 +22,7 @@ def test_the_life_of_an_output(store, monkeypatch):
     assert "k=1" not in place.names() or place.store.startswith("py::hdfs")
 
 
+@pytest.mark.once
 def test_a_role_that_has_only_its_folder_and_a_quarantine_on_another_store(bucket, bad):
     out, refused = bucket.uri("a/out"), bucket.allow_only("a/out/")
     with pytest.raises(sf.SparkflowError, match="refused"):
