@@ -84,7 +84,9 @@ class _Reading:
         return found
 
 
-def _known(function: types.FunctionType, args: Sequence[Any], keywords: _Names, helper: bool) -> _Names:
+def _known(
+    function: types.FunctionType, args: Sequence[Any], keywords: _Names, helper: bool
+) -> _Names:
     """The values of a function's free variables, and of the parameters that have one already."""
     code = function.__code__
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)

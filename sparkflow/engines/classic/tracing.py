@@ -37,8 +37,7 @@ class JobTrace(Trace):
         self._start = rdds.next_rdd_id(sc)
 
     @functools.cached_property
-    def _job(self) -> dict[int, Graph]:
-        """Its stages, with those that Spark skipped because their output was there."""
+    def _jobs(self) -> graphs.Jobs:
         if (found := graphs.of_jobs(self._sc, self.tags)) is None:
             raise UnsureError(
                 "Spark's record of the write's stages is behind or incomplete, so it is not known "
@@ -48,21 +47,24 @@ class JobTrace(Trace):
 
     def feeding(self, log: ReceiptLog, *, repeated: bool) -> Feeding:
         assert isinstance(log, StageLog)
-        job, born = self._job, self._lineage.born(log)
+        (job, abandoned), born = self._jobs, self._lineage.born(log)
         used = {rdd for graph in job.values() for rdd in graph.rdds}
         caches = {rdd for graph in job.values() for rdd in graph.cached if rdd > born}
         kept = {graph.top for graph in job.values() if born < graph.top < self._start}
         # Of the RDDs that came after the map and may hold its rows from an earlier job, the last.
         holder = max({rdd for rdd in used if born < rdd < self._start} | caches, default=0)
-        if not holder and len({rdd for graph in job.values() for rdd in graph.python_maps}) == 1:
-            return Feeding()  # that one is the writer, so Spark has planned the map away
         heard = {n: job.get(n) or graphs.of_stage(self._sc, n) for n in log.stages()}
+        maps = {rdd for graph in job.values() for rdd in graph.python_maps}
+        wanted = (graph for stage, graph in heard.items() if stage not in abandoned)
+        idle = all(graph is not None and graph.top < self._start for graph in wanted)
+        if idle and not holder and len(maps) <= 1:
+            return Feeding()  # that one is the writer, so Spark has planned the map away
         known = {stage: graph for stage, graph in heard.items() if graph is not None}
         ran = {stage: graph for stage, graph in known.items() if stage in job}
         own = {stage for stage in ran if repeated or not self._only_samples(stage, ran)}
         filling = {stage for stage, graph in known.items() if graph.rdds & caches}
         shuffling = {stage for stage, graph in known.items() if graph.top in kept}
-        unlinked = heard.keys() - known.keys() if holder else set()
+        unlinked = {n for n in heard.keys() - known.keys() if holder or n > min(job, default=-1)}
         if repeated or not own | filling | shuffling:
             older = (n for n, graph in known.items() if graph.top < holder)
             apart = {n for n in older if repeated or not known[n].rdds & used}

@@ -24,9 +24,7 @@ from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.frame import SparkFrame, restored
 from sparkflow.engines.spark.parquet import readers
 from sparkflow.engines.spark.parquet.direct import Direct, MappedRows
-from sparkflow.engines.spark.row_hash import row_hash
-
-_SHIFTS = (0, 22, 44)  # a hash is summed in parts, since Spark raises where a sum overflows
+from sparkflow.engines.spark.row_hash import content_of, row_hash
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,11 +127,8 @@ class Link:
             return self.rows.count, sum(map(trailers.split_hash, range(self.rows.count))) & WORD
         if self.before is not None:
             return self.before.content(self.before._behind(columns))
-        hashes = self.frame.outgoing(columns).select(self._hash(columns, columns).alias("hash"))
-        sums = (f"sum(shiftrightunsigned(hash, {shift}) & {2**22 - 1})" for shift in _SHIFTS)
         with self.frame.cluster.job("reduce: count the input"):
-            ((rows, *parts),) = hashes.selectExpr("count(1)", *sums).collect()
-        return rows, sum((part or 0) << n for part, n in zip(parts, _SHIFTS, strict=True)) & WORD
+            return content_of(self.frame.outgoing(columns), self._hash(columns, columns))
 
 
 def _blank(column: StructField) -> pa.Array:

@@ -21,8 +21,10 @@ class RequestTrace(Trace):
         self._prompt = prompt
         self._found: dict[ReceiptLog, Feeding | IncompleteError] = {}
 
-    def observed(self, request: Request, name: str, phase: Phase, *, cached: bool) -> None:
-        """Note what the observation of this name has of a phase."""
+    def observed(self, request: Request, name: str, phase: Phase, plan: str) -> None:
+        """Note what the observation of this name has of a phase. `plan` is the request's, as text."""
+        shortened = not plan or plan.rstrip().endswith("more characters")
+        cached = shortened or name in plan.partition("InMemoryRelation")[2]
         log, (sent, rows, *_) = phase.log, request.metrics.get(name) or ("", None)
         trailers = list(map(Trailer.of, (sent or "").split()))
         found: Feeding | IncompleteError
@@ -34,7 +36,8 @@ class RequestTrace(Trace):
             )
         elif rows is None:
             # A prompt server says nothing only of a map that it has planned away.
-            found = Feeding() if self._prompt and not cached else _silent(log)
+            away = not cached and (self._prompt or name not in plan)
+            found = Feeding() if away else _silent(log)
         elif not (cached or all(t.operation in (request.operation, None) for t in trailers)):
             found = _silent(log)  # these are an earlier request's, which came late
         elif rows != sum(trailer.sent for trailer in trailers):

@@ -81,7 +81,7 @@ class Watcher:
         plain = all(use is Use.ALL and name in first for name, use in request.uses.items())
         spare: list[ActionLog] = []
         trace = None if doing else self.following.active  # a write, which never changes its input
-        cached = trace is not None and bool(used) and request.reads_cache()
+        plan = request.explain() if trace is not None and used else ""
         for name, found in used.items():
             use, found.begun = request.uses[name], True
             # After another request a cache may report that one's receipts again.
@@ -103,7 +103,7 @@ class Watcher:
                 self._deliver(request, name, found, use, doing, spare, first=name in first)
                 if trace is not None and name in used:
                     for phase, _ in found.logs():
-                        trace.observed(request, name, phase, cached=cached)
+                        trace.observed(request, name, phase, plan)
             except Exception:  # raising here would fail an action that has done its work
                 _log.exception("an action's receipts could not be read")
                 for _, log in found.logs():

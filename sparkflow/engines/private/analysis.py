@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import threading
 from typing import Any
 
@@ -84,4 +85,5 @@ def _files_of(frame: DataFrame, node: plans.Node) -> list[str]:
     if "inputFiles" not in dir(source):
         return []
     packages: Any = frame.sparkSession.sparkContext._jvm
-    return list(filter(None, packages.java.lang.String.join("\n", source.inputFiles()).split("\n")))
+    mapper = packages.com.fasterxml.jackson.databind.ObjectMapper()  # one call for the whole list
+    return list(json.loads(mapper.writeValueAsString(source.inputFiles())))

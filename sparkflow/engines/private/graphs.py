@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sparkflow.engines.private.jvm import static
 from sparkflow.engines.private.releases import checked, differs
@@ -55,22 +55,31 @@ def of_stage(sc: SparkContext, stage: int) -> Graph | None:
     return Graph(rdds, in_cache, maps)
 
 
+class Jobs(NamedTuple):
+    """The stages of some jobs, with those that Spark skipped because their output was there."""
+
+    stages: dict[int, Graph]
+    abandoned: set[int]  # those of the jobs that a new plan had no use for
+
+
 @checked
-def of_jobs(sc: SparkContext, tags: Iterable[str]) -> dict[int, Graph] | None:
-    """By stage, the graphs of the jobs that have these tags. None unless the record has all."""
+def of_jobs(sc: SparkContext, tags: Iterable[str]) -> Jobs | None:
+    """The jobs that have the tags of a finished query. None unless the record has them all."""
     if not catch_up(sc):
         return None
-    tracker, found = sc.statusTracker(), dict[int, Graph]()
+    tracker, found, abandoned = sc.statusTracker(), dict[int, Graph](), set[int]()
+    running = sc._jsc.sc().dagScheduler().jobIdToActiveJob()
     for job in (n for tag in tags for n in sc._jsc.sc().statusTracker().getJobIdsForTag(tag)):
         if (info := tracker.getJobInfo(job)) is None:
             return None
+        if info.status == "FAILED" or running.contains(job):
+            abandoned.update(info.stageIds)
+            continue
         for stage in info.stageIds:
             if (graph := found.get(stage) or of_stage(sc, stage)) is None:
                 return None
             found[stage] = graph
-    if found and not any(graph.python_maps for graph in found.values()):
-        raise differs("no stage of a mapInArrow has a scope whose name ends in MapInArrow")
-    return found or None
+    return Jobs(found, abandoned)
 
 
 @checked

@@ -45,7 +45,7 @@ class Request:
     """`uses` are by the names of observations. The rest is filled in as the answer comes."""
 
     uses: dict[str, Use]
-    reads_cache: Callable[[], bool] = bool  # asks the server whether a cache holds a map of it
+    explain: Callable[[], str] = str  # asks the server for the text of its physical plan
     operation: str = ""
     metrics: dict[str, list[Any]] = field(default_factory=dict)
     relation: str | None = None  # the id of the checkpoint that it made
@@ -77,7 +77,7 @@ def watch(spark: SparkSession, around: Watch) -> Watch:
         used = True
         with checked:
             plan = _expanded(client, message.plan)
-            request = Request(_uses(plan), functools.partial(_reads_cache, client, plan))
+            request = Request(_uses(plan), functools.partial(_explain, client, plan))
         with around(request):
             for answer in send(message, *args, **options):
                 if not _take(request, answer, PlanObservedMetrics):
@@ -129,11 +129,10 @@ def _take(request: Request, answer: Any, metrics: type[Any]) -> bool:
 
 
 @checked
-def _reads_cache(client: Any, plan: Message) -> bool:
+def _explain(client: Any, plan: Message) -> str:
     if not plan.HasField("root"):
-        return False
-    text = client._analyze(method="explain", plan=plan, explain_mode="simple").explain_string
-    return bool(NAME.search(text.partition("InMemoryRelation")[2]))
+        return ""
+    return str(client._analyze(method="explain", plan=plan, explain_mode="simple").explain_string)
 
 
 def names_in(message: Message) -> list[str]:

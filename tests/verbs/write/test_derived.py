@@ -1,4 +1,4 @@
-"""`write` of a frame that was derived from maps: the state is that of the calls that gave its rows."""
+"""`write` of a frame derived from maps: the state is that of the calls that gave its rows."""
 
 import functools
 import os
@@ -13,11 +13,14 @@ from pyspark.sql import functions as sql
 
 import sparkflow as sf
 from sparkflow.engines.ownership import frame_of
+from sparkflow.engines.private.members import is_remote_session
+from sparkflow.errors import BadValueError, IncompleteError
 from sparkflow.verbs import sources
 from tests.support import engines
-from tests.support.clusters import kill_executor
+from tests.support.clusters import kill_executor, wait_until
 
 ROWS = 12
+ADAPTIVE = "spark.sql.adaptive.enabled"
 
 
 @pytest.fixture(
@@ -60,7 +63,7 @@ class Drawing:
         assert len(stored) == written.rows == rows
         assert int(sf.load(self.path)["total"].value[0]) == sum(stored) == self.total.value[0]
 
-    def refuses(self, df, message, error=sf.IncompleteError):
+    def refuses(self, df, message, error=IncompleteError):
         with pytest.raises(error, match=message):
             sf.write(df, self.path, self.state)
         assert not list(self.path.glob("*.parquet"))
@@ -73,6 +76,11 @@ class Drawing:
 @pytest.fixture
 def drawing(trace, tmp_path):
     return Drawing(trace, tmp_path)
+
+
+def nothing(spark):
+    """A frame that only a job shows to be empty."""
+    return spark.range(0, ROWS, 1, 1).where("hash(id) = id")
 
 
 def table(rows=ROWS):
@@ -98,12 +106,12 @@ def test_a_map_that_was_reduced_has_to_be_mapped_again(drawing):
     mapped = drawing.map(table())
     sf.reduce(drawing.total, mapped)
     drawing.total.reset()
-    drawing.refuses(mapped, "map again", sf.BadValueError)
+    drawing.refuses(mapped, "map again", BadValueError)
 
 
 def test_in_process_a_frame_of_two_maps_is_refused(drawing):
     one, other = drawing.map(table()), drawing.map(table())
-    drawing.refuses(pa.concat_tables([one, other]), "only one of its sources", sf.BadValueError)
+    drawing.refuses(pa.concat_tables([one, other]), "only one of its sources", BadValueError)
 
 
 def test_a_map_that_was_written_still_counts_behind_a_later_one(drawing):
@@ -117,7 +125,7 @@ def test_a_map_that_was_written_still_counts_behind_a_later_one(drawing):
     later = sf.map_rows(add_one, first.select(["y"]), schema="y long")
     drawing.write(later)
     del first
-    with pytest.raises(sf.BadValueError, match="gone and has taken its state along"):
+    with pytest.raises(BadValueError, match="gone and has taken its state along"):
         drawing.write(later)
 
 
@@ -179,7 +187,7 @@ def test_failed_tasks_empty_partitions_and_large_state(engine, trace, tmp_path):
 def test_a_limit_after_a_map_is_refused(engine, drawing):
     mapped = drawing.map(engine.range(0, 8, 1, 1))
     mapped.count()
-    with pytest.raises(sf.IncompleteError, match=r"limit\(\) before the map"):
+    with pytest.raises(IncompleteError, match=r"limit\(\) before the map"):
         drawing.write(mapped.limit(2))
 
 
@@ -193,15 +201,37 @@ def test_no_other_run_stands_in_for_one_that_a_cached_limit_cut_short(spark, dra
         first.unpersist()
 
 
+@pytest.mark.contract
 def test_a_map_that_spark_plans_away_has_no_state(engine, drawing):
-    drawing.write(drawing.range(engine).where(sql.lit(False)), 0)
+    mapped = drawing.range(engine)
+    drawing.write(mapped.where(sql.lit(False)), 0)
+    if engine.version >= "4.3" or not is_remote_session(engine):  # an earlier server does not tell
+        drawing.write(mapped.join(sql.broadcast(nothing(engine)), "id"), 0)
 
 
-def test_a_map_that_stands_twice_counts_once_if_its_runs_agree(engine, drawing):
+@pytest.mark.classic
+def test_a_stage_that_spark_gives_up_has_no_state(spark, drawing):
+    done = drawing.path.with_name("done")
+
+    def wait(id):
+        if id == ROWS - 1:
+            wait_until(done.exists, "the write")
+
+    try:
+        drawing.write(drawing.range(spark, then=wait).join(nothing(spark).hint("merge"), "id"), 0)
+    finally:
+        done.touch()
+
+
+def test_a_map_that_stands_twice_counts_once_if_its_runs_agree(spark, drawing):
+    steady = drawing.range(spark, random=False)
+    drawing.write(steady.where("id < 5").union(steady.where("id >= 5")))
+
+
+@pytest.mark.contract
+def test_a_random_map_that_stands_twice_is_refused(engine, drawing):
     mapped = drawing.range(engine)
     drawing.refuses(mapped.union(mapped), "more than once in this frame")
-    steady = drawing.range(engine, random=False)
-    drawing.write(steady.where("id < 5").union(steady.where("id >= 5")))
 
 
 @pytest.mark.classic
@@ -214,6 +244,7 @@ def test_a_map_in_a_cached_broadcast_is_not_taken_for_one_that_never_ran(spark, 
         joined.unpersist()
 
 
+@pytest.mark.classic
 def test_a_cache_that_a_failed_task_filled_is_refused(spark, drawing):
     def fail_once(batches):
         yield from batches
@@ -222,10 +253,12 @@ def test_a_cache_that_a_failed_task_filled_is_refused(spark, drawing):
 
     mapped = drawing.range(spark)
     mapped.count()
+    spark.conf.set(ADAPTIVE, False)  # with which Spark 3.5 fills a cache in a job of its own
     try:
         mapped.cache().mapInArrow(fail_once, mapped.schema).collect()
         drawing.refuses(mapped, "unpersist")
     finally:
+        spark.conf.unset(ADAPTIVE)
         mapped.unpersist()
 
 
@@ -238,6 +271,7 @@ def test_a_kept_shuffle_that_is_made_again_counts_at_the_next_try(spark, drawing
     assert len(drawing.trace.numbers()) > ROWS
 
 
+@pytest.mark.contract
 def test_reduce_takes_other_state_from_the_calls_of_the_write(engine, drawing):
     other = sf.Variable(0, merge="sum")
     mapped = drawing.range(engine, then=lambda id: other.accumulate(id))
@@ -247,6 +281,22 @@ def test_reduce_takes_other_state_from_the_calls_of_the_write(engine, drawing):
     assert sf.reduce([other, drawing.total], mapped)[0] == sum(range(ROWS))
     assert drawing.total.value[0] == pc.sum(pq.read_table(drawing.path)["y"]).as_py()
     assert drawing.was_called_once()
+
+
+@pytest.mark.contract
+def test_the_maps_of_a_parquet_file_count_behind_a_filter(engine, drawing, tmp_path):
+    pq.write_table(table(), tmp_path / "in.parquet")
+    first = drawing.map(sf.read_parquet(engine, tmp_path / "in.parquet"))
+    second = sf.map_rows(lambda y: -y, first, schema="z long")
+    drawing.write(second.where("z <= 0").orderBy("z"))
+    assert sources.repeated_phases(frame_of(second)) == set()
+    assert len(sources.repeated_phases(frame_of(second.select("y").union(first.select("y"))))) == 1
+    with pytest.raises(BadValueError, match="would delete"):
+        sf.write(
+            drawing.map(sf.read_parquet(engine, drawing.path)).select("y"),
+            drawing.path,
+            mode="overwrite",
+        )
 
 
 def inverses(df, **options):
