@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
+import pyspark
 from pyspark.sql import Column, DataFrame
 
 from sparkflow.arrays.columns import frames
@@ -73,6 +74,8 @@ class Frame(ABC):
     is_cached_itself = False  # and not only a map behind it
     case_sensitive = True
     zone = "UTC"  # in which functions get times
+    release = pyspark.__version__  # of the Spark that has to be able to read what is written
+    ansi: bool | None = None  # whether its session follows ANSI SQL, if it has one
     block = BLOCK_ROWS  # of a batch
 
     @abstractmethod

@@ -48,6 +48,7 @@ class SparkFrame(Frame):
         self.streaming = source.isStreaming
         self._direct = direct.rows_of(source)
         self._chosen: dict[tuple[int, ...], Direct | None] = {}
+        self._sent: dict[tuple[int, ...], writing.JvmRows] = {}
 
     @functools.cached_property
     def case_sensitive(self) -> bool:  # type: ignore[override]
@@ -65,6 +66,15 @@ class SparkFrame(Frame):
     @functools.cached_property
     def zone(self) -> str:  # type: ignore[override]
         return str(self.source.sparkSession.conf.get("spark.sql.session.timeZone"))
+
+    @functools.cached_property
+    def release(self) -> str:  # type: ignore[override]
+        return str(self.source.sparkSession.version)
+
+    @property
+    def ansi(self) -> bool:  # type: ignore[override]
+        is_default = not self.release.startswith("3.")
+        return settings.flag(self.source.sparkSession, "spark.sql.ansi.enabled", is_default)
 
     @property
     def block(self) -> int:  # type: ignore[override]
@@ -205,7 +215,9 @@ class SparkFrame(Frame):
     def write(self, task: WriteTask, columns: list[int], title: str) -> Pieces:
         if (rows := self.direct(columns, None, title)) is not None:
             return writing.from_splits(self.cluster, rows, columns, task, title)
-        return writing.from_jvm(self.cluster, self.outgoing(columns), task, title, self.restarted)
+        if (key := tuple(columns)) not in self._sent:
+            self._sent[key] = writing.JvmRows(self.cluster, self.outgoing(columns))
+        return self._sent[key].write(task, title, self.restarted)
 
     def restarted(self, attempts: list[writing.Attempt]) -> bool | None:
         """Whether the stage of some tasks was started more than once; None if that is not known.

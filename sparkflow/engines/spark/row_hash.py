@@ -29,6 +29,19 @@ def content_of(frame: DataFrame, hashes: Column) -> Content:
     return rows, sum((part or 0) << n for part, n in zip(parts, _SHIFTS, strict=True)) & WORD
 
 
+def column_sums(frame: DataFrame, fields: list[types.StructField]) -> list[int | None]:
+    """A number for each column, which does not depend on the order of its values. It runs a job."""
+    parts = (row_hash([field]).bitwiseAND(2**22 - 1) for field in fields)
+    return list(frame.select(*map(sql.sum, parts)).collect()[0])
+
+
+def hash_by_column(fields: list[types.StructField]) -> Column:
+    """A hash of each row whose sum depends only on each column's values, in whatever rows."""
+    zero = sql.lit(0).cast("long")
+    parts = (sql.shiftrightunsigned(row_hash([field]), 20) for field in fields)
+    return sql.aggregate(sql.array(zero, *parts), zero, lambda total, part: total + part)
+
+
 def _parts(value: Column, kind: types.DataType) -> list[Column]:
     """Expressions that Spark hashes in full, and from which the value could be rebuilt."""
     return [value.isNull(), *_contents(value, kind)]

@@ -14,14 +14,13 @@ from dataclasses import dataclass
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
-from sparkflow.arrays.columns.batches import batch_of
+from sparkflow.arrays.columns.batches import batch_of, wire_name
 from sparkflow.arrays.keys.index import WORD
 from sparkflow.commit.map_task import digest_of
-from sparkflow.commit.receipts import Content
 from sparkflow.commit.writing.task import Piece, Pieces, WriteTask
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
-from sparkflow.engines.spark.row_hash import content_of, row_hash
+from sparkflow.engines.spark.row_hash import column_sums, content_of, hash_by_column, row_hash
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.tasks.functions.site import Batches, Records, TaskSite
 
@@ -49,32 +48,40 @@ def from_splits(
         return Pieces(list(map(unpack, results)))
 
 
-def from_jvm(
-    cluster: SparkCluster, rows: DataFrame, task: WriteTask, title: str, restarted: Restarted
-) -> Pieces:
-    """Write the rows of a frame whose columns have wire names and types."""
-    hashes = row_hash(rows.schema.fields)
-    with cluster.job(title):
-        results = cluster.collect(rows.select("*", hashes), functools.partial(_write_hashed, task))
-        got: list[tuple[Piece, Attempt]] = list(map(unpack, results))
-    pieces = [piece for piece, _ in got]
+class JvmRows:
+    """The rows of a frame whose columns have wire names and types, for each try of one write."""
 
-    def scan() -> Content:
-        with cluster.job("write: check the input"):
-            return content_of(rows, hashes)
+    def __init__(self, cluster: SparkCluster, rows: DataFrame) -> None:
+        self._cluster, self._rows = cluster, rows
+        self._fields = rows.schema.fields
+        self._hashes = row_hash(self._fields)
 
-    def is_whole() -> bool:
-        if not got or (doubt := restarted([attempt for _, attempt in got])) is False:
-            return True
-        read = sum(piece.read_rows for piece in pieces), sum(p.digest for p in pieces) & WORD
-        if read == (whole := scan()):
-            return True
-        if doubt or whole == (again := scan()):
+    def write(self, task: WriteTask, title: str, restarted: Restarted) -> Pieces:
+        """Run one job."""
+        hashed = self._rows.select("*", self._hashes.alias(wire_name(len(self._fields))))
+        with self._cluster.job(title):
+            results = self._cluster.collect(hashed, functools.partial(_write_hashed, task))
+            got: list[tuple[Piece, Attempt]] = list(map(unpack, results))
+        pieces = [piece for piece, _ in got]
+
+        def is_whole() -> bool:
+            if not got or (doubt := restarted([attempt for _, attempt in got])) is False:
+                return True
+            read = sum(piece.read_rows for piece in pieces), sum(p.digest for p in pieces) & WORD
+            with self._cluster.job("write: check the input"):
+                if read == content_of(self._rows, self._hashes):
+                    return True
+                if doubt is None:
+                    self._leave_out_unsteady_columns()
             return False
-        # An input that is never the same twice has at most its length to be checked against.
-        return read[0] == whole[0] or whole[0] != again[0]
 
-    return Pieces(pieces, is_whole)
+        return Pieces(pieces, is_whole)
+
+    def _leave_out_unsteady_columns(self) -> None:
+        """A column such as the time differs in each job, so the next try hashes only the others."""
+        first, second = (column_sums(self._rows, self._fields) for _ in range(2))
+        steady = [field for field, a, b in zip(self._fields, first, second, strict=True) if a == b]
+        self._hashes = hash_by_column(steady)
 
 
 def _write(task: WriteTask, batches: Batches, site: TaskSite) -> Records:

@@ -77,6 +77,8 @@ class Columns:
                 compression,
                 zone=frame.zone,
                 case_sensitive=frame.lazy and frame.case_sensitive,
+                release=frame.release,
+                ansi=frame.ansi,
             )
             return Folder(format, tuple(map(self.needed.index, positions)))
 

@@ -105,7 +105,10 @@ class Job:
                 changes = witness.changes()
                 if pieces.is_whole():
                     return self._work(pieces.each, changes | self._kept, run)
-                reason = "Spark ran an earlier stage again, and rows moved between partitions"
+                reason = (
+                    "the tasks did not read each row of the input once, as happens when Spark runs "
+                    "an earlier stage again, or when a filter is random; checkpoint() the input"
+                )
             except UnsureError as error:
                 reason = str(error)
             if tries < TRIES:

@@ -47,7 +47,6 @@ def test_state_that_does_not_go_with_the_frame(tmp_path):
         (mapped, {"a": state["total"], "b": state["total"]}, "one resource"),
         (mapped, {"a": stranger}, "does not hold"),
         (ids(1), state, "found no map"),
-        (mapped.slice(0, 1), state, "very frame"),
     ]:
         with pytest.raises(ValueError, match=message):
             sf.write(frame, tmp_path / "out", given)

@@ -13,7 +13,7 @@ import sparkflow as sf
 from sparkflow.engines.ownership import frame_of
 from sparkflow.engines.spark.frame import SparkFrame
 from tests.support.engines import CONNECT
-from tests.verbs.write.tally import assert_holds, column, counted, everything, ids, tally
+from tests.verbs.write.tally import assert_holds, column, counted, everything, ids, tally, write
 
 
 @pytest.fixture(
@@ -63,6 +63,16 @@ def test_each_row_is_called_once_after_a_shuffle(either, tmp_path, trace):
     sf.write(counted(state := tally(), rows, trace), tmp_path / "out", state)
     assert trace.numbers() == [0, 1, 2, 3, 10, 11, 12, 13]
     assert_holds(tmp_path / "out", range(4), state)
+
+
+def test_an_input_that_differs_in_each_job_is_checked_by_its_other_columns(
+    either, tmp_path, monkeypatch
+):
+    """On a busy server other tasks begin among a write's own, as they do after a lost shuffle."""
+    rows = either.range(0, 4, 1, 2).repartition(2).selectExpr("id", "current_timestamp() now")
+    monkeypatch.setattr(type(frame_of(rows)), "restarted", lambda self, attempts: None)
+    write(state := tally(), rows, tmp_path)
+    assert_holds(tmp_path, range(4), state)
 
 
 def test_a_chain_through_map_groups(either, tmp_path, trace):
