@@ -13,9 +13,10 @@ import time
 import traceback
 from pathlib import Path
 
-from tests.chaos import sharded, statistics, unsteady
+from tests.chaos import events, sharded, statistics, unsteady
 from tests.chaos.functions import FunctionJob
 from tests.chaos.jobs import Job
+from tests.chaos.writes import WriteJob
 from tests.support.clusters import CLUSTER, Sparks, Standalone
 
 # Small budgets, so that small states go through partials, folds and shards.
@@ -52,9 +53,12 @@ FLAGS = {
     "functions": "draw only function options",
     "statistics": "draw only statistics",
     "unsteady": "draw only flaky functions and inputs that change",
+    "write": "draw jobs that end in sf.write, and count their faults",
     "connect": "run on Spark Connect",
 }
 PER_PROFILE = 40  # consecutive seeds share a Spark, so a seed alone says which
+# A hundred writes meet every profile, and the next fifty meet speculation too.
+PER_WRITE_PROFILE, WRITE_PROFILES = 25, ["speculation", "crowded", "plain", "dynamic allocation"]
 HANG_SECONDS = 240
 
 
@@ -92,7 +96,7 @@ def other_jobs(spark):
 
 
 @contextlib.contextmanager
-def cluster(profile, connect):
+def cluster(profile, connect, settings):
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         master = (
@@ -100,13 +104,23 @@ def cluster(profile, connect):
         )
         sparks = Sparks(folder)
         stack.callback(sparks.stop)
-        spark = (sparks.connect if connect else sparks.get)(master, SMALL | PROFILES[profile])
+        start = sparks.connect if connect else sparks.get
+        spark = start(master, SMALL | PROFILES[profile] | settings)
         if profile == "crowded":
             stack.enter_context(other_jobs(spark))
         yield spark
 
 
+def profile_of(seed, arguments):
+    each, names = (
+        (PER_WRITE_PROFILE, WRITE_PROFILES) if arguments.write else (PER_PROFILE, list(PROFILES))
+    )
+    return names[seed // each % len(names)]
+
+
 def draw(spark, seed, arguments):
+    if arguments.write:
+        return WriteJob(spark, seed, arguments.parquet)
     kind = KINDS[arguments.sharded or sharded.is_drawn(seed), arguments.functions or seed % 4 == 3]
     if arguments.statistics or (kind is Job and statistics.is_drawn(seed)):
         kind = statistics.StatisticsJob
@@ -119,6 +133,22 @@ def draw(spark, seed, arguments):
     return job
 
 
+def passes(job, title):
+    print(f"{title}: {job}", end="", flush=True)
+    started = time.monotonic()
+    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+    try:
+        job.run()
+    except Exception:
+        print(f": FAILED\n{traceback.format_exc(limit=-6)[:3000]}", flush=True)
+        return False
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    how = f"raised ({job.raised}), then exact" if job.raised else "exact"
+    print(f": {how} in {time.monotonic() - started:.1f} s", flush=True)
+    return True
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the first job")
@@ -128,34 +158,38 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="show what was computed again")
     arguments = parser.parse_args()
     logging.getLogger("sparkflow").setLevel(logging.INFO if arguments.verbose else logging.ERROR)
-    failed, names, raised, interrupted = [], list(PROFILES), collections.Counter(), 0
+    jobs, failed, faults, missed = [], [], collections.Counter(), []
     seeds = range(arguments.seed, arguments.seed + arguments.jobs)
-    for profile, group in itertools.groupby(
-        seeds, lambda seed: names[seed // PER_PROFILE % len(names)]
-    ):
-        with cluster(profile, arguments.connect) as spark:
-            for seed in group:
-                job, started = draw(spark, seed, arguments), time.monotonic()
-                print(f"seed {seed} ({profile}): {job}", end="", flush=True)
-                faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-                try:
-                    job.run()
-                    how = f"raised ({job.raised}), then exact" if job.raised else "exact"
-                    print(f": {how} in {time.monotonic() - started:.1f} s", flush=True)
-                    raised.update([job.raised] if job.raised else [])
-                    interrupted += job.interrupted
-                except Exception:
-                    print(f": FAILED\n{traceback.format_exc(limit=-6)[:3000]}", flush=True)
-                    failed.append(seed)
-                faulthandler.cancel_dump_traceback_later()
+    for profile, group in itertools.groupby(seeds, lambda seed: profile_of(seed, arguments)):
+        with tempfile.TemporaryDirectory() as log:
+            settings, own = events.settings(Path(log)) if arguments.write else {}, []
+            with cluster(profile, arguments.connect, settings) as spark:
+                for seed in group:
+                    own.append(draw(spark, seed, arguments))
+                    if not passes(own[-1], f"seed {seed} ({profile})"):
+                        failed.append(seed)
+            jobs += own
+            if arguments.write:
+                faults.update(met := events.count(Path(log), {n for j in own for n in j.tasks}))
+                if len(own) == PER_WRITE_PROFILE:
+                    missed += [f"{fault} ({profile})" for fault in events.lacking(met, profile)]
+    raised = collections.Counter(job.raised for job in jobs if job.raised)
+    interrupted = sum(job.interrupted for job in jobs)
     print(f"{len(seeds) - len(failed)} passed, {len(failed)} failed")
     print(f"{interrupted} were interrupted, and {raised.total()} raised with nothing changed")
     for reason, count in raised.most_common():
         print(f"  {count}: {reason}")
+    if arguments.write:
+        print(f"{sum(job.direct for job in jobs)} wrote a direct chain, which may not raise")
+        faults.update(f"writes {why}, and done again" for job in jobs for why in job.stopped)
+        for fault, count in sorted(faults.items()):
+            print(f"{fault}: {count}")
+    for fault in missed:
+        print(f"FAILED: there were no {fault}")
     flags = "".join(f" --{flag}" for flag in FLAGS if getattr(arguments, flag))
     for seed in failed:
         print(f"to run one again: scripts/chaos --seed {seed} --jobs 1 --verbose{flags}")
-    sys.exit(bool(failed))
+    sys.exit(bool(failed or missed))
 
 
 if __name__ == "__main__":

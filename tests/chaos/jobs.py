@@ -16,6 +16,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from pyspark import TaskContext
 from pyspark.sql import functions as F
 from pyspark.sql.utils import is_remote
 
@@ -63,7 +64,7 @@ def _disk_lock():
     return threading.Lock()
 
 
-def _draw(chance, weights):
+def weighted(chance, weights):
     return chance.choices(list(weights), list(weights.values()))[0]
 
 
@@ -77,7 +78,7 @@ class Faults:
         _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
         with _disk_lock():
             resource.setrlimit(resource.RLIMIT_FSIZE, (hard, hard))
-            self.trace.add(local_dir())
+            self.trace.add(local_dir(), TaskContext.get().taskAttemptId())
         for number, (row, fault) in enumerate(self.planned):
             if row in ids and self.trace.first(f"{number}.{fault.replace(' ', '-')}"):
                 self._strike(fault, hard)
@@ -99,6 +100,8 @@ class Faults:
 class Job:
     steady = True  # whether every run gives the same rows, so that `reduce` has no cause to raise
     raised, interrupted = None, False
+    stopped = ()  # why Spark ended a write's job, each time that it did
+    tasks = frozenset()  # the ids of the attempts that called a write's functions
 
     def __init__(self, spark, seed, only_parquet=False):
         self.spark, self.chance = spark, random.Random(seed)
@@ -111,10 +114,10 @@ class Job:
         self.by_rows, self.big = chance.random() < 0.3 and self.rows < 1000, chance.random() < 0.7
         self.actions = chance.sample(list(ACTIONS), chance.choice([0, 1, 1, 1, 2]))
         self.faults = [
-            (chance.randrange(self.rows), _draw(chance, IN_TASK))
+            (chance.randrange(self.rows), weighted(chance, IN_TASK))
             for _ in range(chance.choice([0, 1, 1, 2]))
         ]
-        self.between = _draw(chance, BETWEEN)
+        self.between = weighted(chance, BETWEEN)
         if only_parquet or chance.random() < 0.25:
             self.input = chance.choice(list(parquet.INPUTS))
         self.interrupt = interrupts.draw(chance)

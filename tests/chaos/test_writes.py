@@ -1,0 +1,60 @@
+"""`sf.write` under faults, on the shared clusters."""
+
+import numpy as np
+import pytest
+from pyspark.sql import functions as F
+
+import sparkflow as sf
+from tests.chaos.outputs import Stored, Totals
+from tests.chaos.writes import WriteJob, random_map
+from tests.support.clusters import Trace, own_executor
+from tests.support.engines import CONNECT
+
+pytestmark = pytest.mark.once
+CLASSIC = pytest.param("spark", marks=pytest.mark.spark)
+# From 4.1 Spark can notice by itself that a shuffle has changed. This is how earlier ones behave.
+UNAWARE = {
+    "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
+    "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
+}
+
+
+@pytest.fixture(params=[CLASSIC, pytest.param("connect", marks=CONNECT)])
+def unaware(request):
+    spark = request.getfixturevalue(request.param)
+    for name, value in UNAWARE.items():
+        spark.conf.set(name, value)
+    yield spark
+    for name in UNAWARE:
+        spark.conf.unset(name)
+
+
+def test_rows_that_are_dealt_anew_after_a_lost_executor_are_written_once(unaware, trace, tmp_path):
+    """Every partition keeps its size, so only the rows themselves show that some have moved."""
+    lost, deals = tmp_path / "trace.lost", Trace(tmp_path / "deals")
+
+    def hand(id):
+        if id % 160 == 0 and not lost.exists():
+            trace.meet()  # so that each executor holds a part of the shuffle
+        if id % 160 == 0:
+            deals.add(int(lost.exists()))
+        return (id + lost.exists()) % 16
+
+    def strike(ids):
+        trace.add(len(ids))
+        # There are two slots, so a task has finished when the third begins.
+        if len(trace.lines()) > 2 and trace.first("lost"):
+            own_executor().kill()
+
+    dealt = unaware.range(0, 320, 1, 2).withColumn("hand", F.udf(hand, "long")("id"))
+    totals, stored = Totals(), Stored(tmp_path / "out")
+    mapped = random_map(dealt.repartition(4, "hand").select("id"), totals, strike)
+    written = sf.write(mapped, stored.path, totals.state)
+    assert 1 in deals.numbers(), "Spark did not deal the rows again"
+    stored.require_exact(written, totals, range(320))
+    assert np.sum(trace.numbers()) > 2 * 320 - 1, "the write was not done again"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_little_chaos(spark, seed):
+    WriteJob(spark, seed).run()
