@@ -1,12 +1,11 @@
 """`sf.write` under faults, on the shared clusters."""
 
-import numpy as np
 import pytest
 from pyspark.sql import functions as F
 
 import sparkflow as sf
 from tests.chaos.outputs import Stored, Totals
-from tests.chaos.writes import WriteJob, random_map
+from tests.chaos.writes import RANDOM, WriteJob, random_map
 from tests.support.clusters import Trace, own_executor
 from tests.support.engines import CONNECT
 
@@ -29,7 +28,8 @@ def unaware(request):
         spark.conf.unset(name)
 
 
-def test_rows_that_are_dealt_anew_after_a_lost_executor_are_written_once(unaware, trace, tmp_path):
+@pytest.mark.parametrize("noisy", [False, True], ids=["steady rows", "with a random column"])
+def test_rows_dealt_anew_after_a_lost_executor_are_written_once(unaware, trace, tmp_path, noisy):
     """Every partition keeps its size, so only the rows themselves show that some have moved."""
     lost, deals = tmp_path / "trace.lost", Trace(tmp_path / "deals")
 
@@ -48,11 +48,12 @@ def test_rows_that_are_dealt_anew_after_a_lost_executor_are_written_once(unaware
 
     dealt = unaware.range(0, 320, 1, 2).withColumn("hand", F.udf(hand, "long")("id"))
     totals, stored = Totals(), Stored(tmp_path / "out")
-    mapped = random_map(dealt.repartition(4, "hand").select("id"), totals, strike)
+    source = dealt.repartition(4, "hand").select("id", *[F.expr(RANDOM).alias("noise")] * noisy)
+    mapped = random_map(source, totals, strike)
     written = sf.write(mapped, stored.path, totals.state)
     assert 1 in deals.numbers(), "Spark did not deal the rows again"
     stored.require_exact(written, totals, range(320))
-    assert np.sum(trace.numbers()) > 2 * 320 - 1, "the write was not done again"
+    assert sum(trace.numbers()) >= 2 * 320, "the write was not done again"
 
 
 @pytest.mark.parametrize("seed", range(3))

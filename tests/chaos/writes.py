@@ -17,11 +17,11 @@ from tests.chaos.outputs import Stored, Totals
 from tests.chaos.unsteady import CHANGES
 from tests.support.clusters import Trace
 
-IN_TASK = {"raise": 4, "kill worker": 4, "kill executor": 3, "full disk": 3, "cancel": 1}
-_RANDOM = "reflect('java.lang.Math', 'random')"  # rand() has a seed, and repeats itself
+IN_TASK = {"raise": 4, "kill worker": 4, "kill executor": 2, "full disk": 3, "cancel": 1}
+RANDOM = "reflect('java.lang.Math', 'random')"  # rand() has a seed, and repeats itself
 SHAKEN = {  # what comes between the input and the first map
-    "redealt": lambda df, n: df.withColumn("r", F.expr(_RANDOM)).repartition(n, "r").drop("r"),
-    "noisy": lambda df, n: df.withColumn("noise", F.expr(_RANDOM)).repartition(n),
+    "redealt": lambda df, n: df.withColumn("r", F.expr(RANDOM)).repartition(n, "r").drop("r"),
+    "noisy": lambda df, n: df.withColumn("noise", F.expr(RANDOM)).repartition(n),
 }
 DERIVED = {
     "select": lambda m: m.select(*reversed(m.columns)),
@@ -53,6 +53,7 @@ class WriteJob(Job):
         changes = self.direct and "groups" not in self.maps and chance.random() < 0.15
         self.change = chance.choice(["grows", "moves"]) if changes else None
         self.actions = ["write"] if changes or chance.random() < 0.1 else []
+        self.between = self.between if self.actions else "nothing"
         self.mode, self.partition_by = chance.choice(["overwrite", "append"]), chance.random() < 0.4
         self.earlier = chance.choice([None, "these resources", "other resources"])
         self.struck = chance.randrange(len(self.maps))
@@ -61,7 +62,8 @@ class WriteJob(Job):
             for _ in range(chance.choice([1, 1, 2]))
         ]
         speculates = self.spark.conf.get("spark.speculation", "false") == "true"
-        self.straggler = chance.randrange(self.rows) if speculates else None
+        several = self.partitions > 1 and self.rows > 3  # Spark duplicates a task that lags others
+        self.straggler = chance.randrange(self.rows) if speculates and several else None
 
     def run(self):
         with tempfile.TemporaryDirectory() as folder, sf.Session():
@@ -178,7 +180,7 @@ def random_map(frame, totals, strike=None, number=0, kind="blocks", *, flaky=Fal
         drawn = totals.draw(id)
         if strike:
             strike(id)
-        if flaky and os.urandom(1)[0] < (25 if len(id) == 1 else 200):
+        if flaky and kind != "groups" and os.urandom(1)[0] < (25 if len(id) == 1 else 200):
             raise ConnectionError("a flaky service")
         return {name: drawn} if number else {name: drawn, "lot": (drawn % 3).astype(np.int32)}
 

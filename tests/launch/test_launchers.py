@@ -9,6 +9,7 @@ import venv
 from pathlib import Path
 
 import pexpect
+import pyarrow.parquet as pq
 import pyspark
 import pytest
 
@@ -61,7 +62,10 @@ def test_spark_submit_to_executors_that_lack_sparkflow(tmp_path):
             submit = [SPARK_HOME / "bin/spark-submit", "--master", cluster.url, "--py-files", files]
             submit += ["--conf", "spark.ui.enabled=false", job]
             output = run(submit, tmp_path, PYSPARK_PYTHON=bare, PYSPARK_DRIVER_PYTHON=driver)
-            assert "counts: [('be', 2), ('not', 1), ('or', 1), ('to', 2)]" in output
+            counts = "[('be', 2), ('not', 1), ('or', 1), ('to', 2)]"
+            assert f"counts: {counts}" in output and f"stored: 2 {counts}" in output
+            lines = pq.read_table(tmp_path / "lines")["text"].to_pylist()
+            assert sorted(lines) == ["To be or", "not to be"]
 
 
 @pytest.mark.slow
