@@ -145,6 +145,7 @@ def passes(job, title):
     finally:
         faulthandler.cancel_dump_traceback_later()
     how = f"raised ({job.raised}), then exact" if job.raised else "exact"
+    how = ", then ".join([*job.stopped, how])
     print(f": {how} in {time.monotonic() - started:.1f} s", flush=True)
     return True
 
@@ -181,7 +182,7 @@ def main():
         print(f"  {count}: {reason}")
     if arguments.write:
         print(f"{sum(job.direct for job in jobs)} wrote a direct chain, which may not raise")
-        faults.update(f"writes {why}, and done again" for job in jobs for why in job.stopped)
+        faults.update(f"writes {why} and done again" for job in jobs for why in job.stopped)
         for fault, count in sorted(faults.items()):
             print(f"{fault}: {count}")
     for fault in missed:

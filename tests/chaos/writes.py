@@ -28,7 +28,7 @@ DERIVED = {
     "repartition": lambda m: m.repartition(3),
     "sort": lambda m: m.orderBy("y0"),
 }
-STOPS = {"cancel": "cancelled on purpose", "indeterminate": "that Spark gave up"}
+STOPS = {"cancel": "cancelled on purpose", "indeterminate": "given up by Spark"}
 EARLIER, LATER = range(-30, 0), range(-60, -30)  # the ids of the writes around the job's own
 
 
