@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
@@ -208,7 +208,8 @@ def _map(
         shown = signed.code, signed.settings, writes
         replay = Replay(frame, task, columns, outputs, grouping, *shown, resources, own, pinned)
     else:
-        read_rows = len(frame.source) if grouping or not before.read_rows else before.read_rows
+        read_rows = len(cast(Sized, frame.source))
+        read_rows = read_rows if grouping else before.read_rows or read_rows
     origin = Origin(
         (*before.resources, *resources),
         phase,

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql.types import StructField, StructType
 
+from sparkflow.arrays.columns import frames
 from sparkflow.arrays.columns.types import SHAPE, shape_of, to_spark_field
 from sparkflow.commit.writing.task import Target
 from sparkflow.engines.frame import Frame
@@ -17,7 +18,6 @@ from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.outputs.contents import Dataset
 from sparkflow.files.outputs.runs import Staging
 from sparkflow.files.parquet.format import Format
-from sparkflow.tasks.functions.call_options import ERROR
 from sparkflow.verbs.origins import errors_of
 from sparkflow.verbs.writing.maps import field_of
 
@@ -49,6 +49,8 @@ class Columns:
         quarantine: bool,
     ) -> None:
         every = list(range(len(frame.names)))
+        if columns is None:
+            _refuse_index(frame)
         chosen = every if columns is None else _find(frame, columns, "columns")
         keys = [] if partition_by is None else _find(frame, partition_by, "partition_by")
         if not chosen:
@@ -86,6 +88,16 @@ class Columns:
         self.quarantine = folder(every, []) if quarantine else None
 
 
+def _refuse_index(frame: Frame) -> None:
+    source: Any = frame.source
+    for name in source.index.names if frames.is_pandas(source) else ():
+        if name is not None and str(name) not in frame.names:
+            raise BadValueError(
+                f"this frame has the index {name!r}, and only columns are written; call "
+                "reset_index() before the map, or leave it out by naming the others in columns="
+            )
+
+
 def _error_columns(frame: Frame, names: Collection[str]) -> list[int]:
     """A pandas frame may have been given other values under such a name."""
     named = (place for place, name in enumerate(frame.names) if name in names)
@@ -94,13 +106,14 @@ def _error_columns(frame: Frame, names: Collection[str]) -> list[int]:
 
 def _holds_errors(kind: pa.DataType) -> bool:
     is_struct = pa.types.is_struct(kind)
-    return pa.types.is_null(kind) or (is_struct and kind.get_field_index(ERROR[0].name) >= 0)
+    return kind == pa.null() or (is_struct and kind.get_field_index("type") >= 0)
 
 
 def _find(frame: Frame, names: Names, option: str) -> list[int]:
     if isinstance(names, set | frozenset | dict):
         raise BadTypeError(f"{option}={names!r}; expected a column's name, or a list of names")
-    given: Any = names.tolist() if hasattr(type(names), "tolist") else names  # as `df.columns` has
+    given: Any = names
+    given = given.tolist() if hasattr(type(given), "tolist") else given  # as `df.columns` has
     listed = given if isinstance(given, list | tuple) else [given]
     positions = [frame.find(name, option) for name in listed]
     if len(set(positions)) < len(positions):

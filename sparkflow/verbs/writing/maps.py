@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 from dataclasses import replace
@@ -15,8 +16,9 @@ from sparkflow.arrays.columns.types import is_number, normal, to_arrow, to_spark
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.writing.chain import Chain, Link
 from sparkflow.engines.frame import Frame, Output
+from sparkflow.engines.records import recall
 from sparkflow.engines.spark import wire
-from sparkflow.engines.spark.parquet import direct
+from sparkflow.engines.spark.parquet.direct import FileRows
 from sparkflow.errors import BadValueError
 from sparkflow.files.stores.locating import Location
 from sparkflow.state.copies.driver import DriverCopy
@@ -101,15 +103,16 @@ class Maps:
     @property
     def reads_files(self) -> bool:
         """Whether the tasks make their input themselves, so that nothing runs before them."""
-        return isinstance(direct.rows_of(self._rows.source), direct.FileRows)
+        return recall(self._rows.source, FileRows) is not None
 
     def refuse_overlap(self, places: list[Location]) -> None:
-        """Raise if the input has a file in one of some folders that are to be overwritten."""
-        parents = {posixpath.dirname(uri) for uri in sources.input_files(self.source)}
-        read = [f"{_path_of(parent)}/" for parent in parents]
+        """Raise if the input has a file, or a table's folder, in a folder that is to be overwritten."""
+        found = map(posixpath.split, sources.input_files(self.source))
+        path_of = functools.cache(_path_of)  # a folder may have very many files
+        read = [f"{path_of(parent)}/{unquote(name)}/" for parent, name in found]
         for place in places:
             start = f"{_path_of(str(place)) if place.is_remote else os.path.realpath(place.path)}/"
-            if any(folder.startswith(start) for folder in read):
+            if any(path.startswith(start) for path in read):
                 raise BadValueError(
                     f"this frame reads files in {place}, which mode='overwrite' would delete; "
                     "write to another folder"

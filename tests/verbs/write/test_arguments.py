@@ -79,6 +79,13 @@ def test_columns_are_chosen_and_ordered(make, tmp_path):
     assert pq.read_table(tmp_path / "all").schema.names == ["a", "b", "c"]
 
 
+def test_a_named_index_is_not_dropped_in_silence(tmp_path):
+    frame = pa.table({"key": ["a"], "x": [1]}).to_pandas().set_index("key")
+    with pytest.raises(ValueError, match="index 'key'.*reset_index"):
+        sf.write(frame, tmp_path)
+    assert sf.write(frame, tmp_path, columns="x").rows == 1
+
+
 def test_a_task_cannot_write(tmp_path):
     with pytest.raises(sf.SparkflowError, match="a task cannot call sf.write"):
         sf.map_rows(lambda id: sf.write(ids(id), tmp_path) and None, ids(1), schema="y long")

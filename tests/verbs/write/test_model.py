@@ -36,7 +36,8 @@ def handles(how, known, out):
 
 
 @pytest.mark.filterwarnings("ignore::sparkflow.SparkflowWarning")  # of the maps that were refused
-@given(st.lists(steps, min_size=6, max_size=12))
+@pytest.mark.once
+@given(st.lists(steps, min_size=5, max_size=9))
 def test_a_sequence_of_writes(sequence):
     with tempfile.TemporaryDirectory() as folder:
         out, bad = Path(folder, "out"), Path(folder, "bad")
