@@ -126,7 +126,7 @@ def _against_all(job: Job) -> None:
 
 @workload
 def write_narrow() -> None:
-    """Add a column to 16 million rows of 4 columns with a block function, write it, and total it."""
+    """Give 16 million rows of 4 columns another by a block function, write them, and total it."""
     _against_all(NARROW)
 
 
