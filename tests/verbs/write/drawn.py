@@ -185,9 +185,9 @@ def write_both(df, folder, partition_by=()):
 
 
 def seen(df):
-    """The types with their metadata, and each row as text and as JSON, which shows bytes."""
+    """The types with their metadata, and each row as Spark prints it and as JSON."""
     plain = df.toDF(*(f"c{n}" for n in range(len(df.columns))))
-    rows = plain.selectExpr("cast(struct(*) as string)", "to_json(struct(*))").collect()
+    rows = plain.selectExpr("binary(string(struct(*)))", "to_json(struct(*))").collect()
     return json.loads(df.schema.json())["fields"], sorted(map(tuple, rows))
 
 

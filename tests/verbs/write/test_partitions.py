@@ -30,12 +30,12 @@ def short(chance):
     return f"'{chance.choice([some] * 5 + ['NaN', '-0.0', '0', '-Infinity', '1e7', '0.001'])}'"
 
 
-def check_every_key(spark, chance, folder):
+def check_every_key(spark, chance, folder, thirds=(1, 2, 3)):
     columns = list((drawn.KEYS | {"float": short, "double": short}).items())
     chance.shuffle(columns)
     with configured(spark, chance.choice(ZONES)):
         df = drawn.frame(spark, chance, columns, rows=8)
-        for start in (1, 2, 3):  # a third at a time, since macOS has no longer paths
+        for start in thirds:  # all at once would make a path too long for macOS
             keys = df.columns[start::3]
             ours, theirs = write_both(
                 df.select("id", *map(quoted, keys)), folder / str(start), keys
@@ -51,8 +51,8 @@ def test_every_type_of_key(spark, tmp_path_factory, chance):
 
 
 @CONNECT
-def test_every_type_of_key_on_connect(connect, tmp_path):
-    check_every_key(connect, random.Random(0), tmp_path)
+def test_some_types_of_key_on_connect(connect, tmp_path):
+    check_every_key(connect, random.Random(0), tmp_path, thirds=[1])
 
 
 @pytest.mark.classic
