@@ -33,19 +33,9 @@ class Publisher(Generic[V]):
         """Whether a commit that was interrupted may be in the log, or may yet get there."""
         return bool(self._unsure)
 
-    @contextlib.contextmanager
-    def tries(self, what: str) -> Iterator[Iterator[None]]:
+    def tries(self, what: str) -> contextlib.AbstractContextManager[Iterator[None]]:
         """This writer's turns to try a commit. They end in an error if others are always first."""
-
-        def limited(attempts: Iterator[None]) -> Iterator[None]:
-            yield from attempts
-            raise StorageError(
-                f"other writers committed to {what} first, {turns.TRIES} times in a row, so "
-                "nothing was written; try again"
-            )
-
-        with contextlib.closing(turns.attempts(self._folder.queue)) as attempts:
-            yield limited(attempts)
+        return contextlib.closing(turns.attempts(self._folder.queue, what))
 
     def attempt(
         self,

@@ -10,9 +10,10 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 
 from sparkflow.errors import StorageError
+from sparkflow.files.background import alongside
 from sparkflow.files.stores.locating import Location
 
 TRIES = 50
@@ -21,7 +22,7 @@ _PAUSE = 0.15  # seconds between two looks at the queue, at most, for each write
 _TICKET = re.compile(r"([0-9]{12}-[0-9a-f]{16})-[0-9]+\.ticket")
 
 
-def attempts(queue: Location) -> Generator[None, None, None]:
+def attempts(queue: Location, what: str) -> Generator[None, None, None]:
     """Yield whenever it is this writer's turn to try. Close it once a try has succeeded.
 
     The first try waits only if others do. A later one keeps its turn for twice as long as the
@@ -38,6 +39,10 @@ def attempts(queue: Location) -> Generator[None, None, None]:
             longest = max(longest, time.monotonic() - started)
     finally:
         ticket.drop()
+    raise StorageError(
+        f"other writers committed to {what} first, {TRIES} times in a row, so nothing was written; "
+        "try again"
+    )
 
 
 def clear(queue: Location, before: float) -> None:
@@ -83,25 +88,15 @@ class _Ticket:
                     (self._queue / name).delete()
             time.sleep(min(0.005 + (now - started) / 4, _PAUSE * len(ahead), _LEASE / 3))
 
-    @contextlib.contextmanager
-    def renewed(self, until: float) -> Iterator[None]:
+    def renewed(self, until: float) -> contextlib.AbstractContextManager[None]:
         """Keep the ticket fresh during a block, but only `until` some time."""
-        ended = threading.Event()
 
-        def renew() -> None:
+        def renew(ended: threading.Event) -> None:
             while not ended.wait(max(self._due - time.monotonic(), 0)) and time.monotonic() < until:
                 with contextlib.suppress(StorageError):
                     self._renew()
 
-        thread = threading.Thread(target=renew, name="sparkflow-turn", daemon=True)
-        try:
-            with contextlib.suppress(RuntimeError):  # an exiting interpreter refuses threads
-                thread.start()
-            yield
-        finally:
-            ended.set()
-            if thread.is_alive():
-                thread.join()
+        return alongside(renew, "sparkflow-turn")
 
     def _renew(self) -> None:
         self._renewals, self._due = self._renewals + 1, time.monotonic() + _LEASE / 3

@@ -17,7 +17,6 @@ from sparkflow.files.manifest import Fields, blaming, get
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
 from sparkflow.files.outputs.folder import Commit
-from sparkflow.files.outputs.holdings import Holdings
 from sparkflow.files.stores.locating import Location
 
 _TAIL = 8  # bytes after a footer: its length, and a magic word
@@ -26,24 +25,25 @@ _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 def adopting(
-    latest: Commit, quarantined: Commit, places: list[Location], found: list[Holdings]
+    latest: Commit, quarantined: Commit, places: list[Location], found: list[dict[str, int]]
 ) -> Contents | None:
     """The contents of a commit, with the files that others have put in its one or two folders.
 
-    `quarantined` is the newest commit in the quarantine's own log.
+    `quarantined` is the newest commit in the quarantine's own log, and `found` has each
+    folder's data files with their sizes.
     """
     contents = latest.contents
-    rows = _adopted(places[0], contents.data if contents else None, found[0].data, latest)
+    rows = _adopted(places[0], contents.data if contents else None, found[0], latest)
     before = contents.quarantine if contents else None
     failed = before
     if len(places) > 1:
         own = {file.path for file in before.files} if before else set()
-        if {file.path for file in quarantined.listed}.intersection(found[1].data) - own:
+        if {file.path for file in quarantined.listed}.intersection(found[1]) - own:
             raise BadValueError(
                 f"the quarantine {places[1]} has rows of a write that {places[0]} does not have; "
                 "delete the quarantine if they are of no use, or give another"
             )
-        failed = _adopted(places[1], before, found[1].data, latest)
+        failed = _adopted(places[1], before, found[1], latest)
     if rows is None:
         if failed is not None:
             raise BadValueError(

@@ -53,7 +53,10 @@ class Output:
         for folder in self._folders:
             holdings.require_usable(folder)
         with self._publisher.tries(str(self._folder.place)) as tries:
-            base = next(filter(None, (self._look() for _ in tries)))
+            base = None
+            while base is None:
+                next(tries)
+                base = self._look()
         self._first = base.commit
         return base.commit
 
@@ -81,8 +84,11 @@ class Output:
     def _settle(self, commit: Commit) -> None:
         """Finish another writer's commit. An overwrite can do without files that were lost."""
         if not self._folder.is_finished(commit):
-            with contextlib.suppress(*[DamagedError] * (self._mode == "overwrite")):
+            try:
                 self._finish(commit)
+            except DamagedError:
+                if self._mode != "overwrite":
+                    raise
 
     def _finish(self, commit: Commit, *, is_own: bool = False) -> None:
         if commit.quarantine is not None:
@@ -110,9 +116,14 @@ class Output:
     def _survey(self, latest: Commit) -> _Base:
         quarantined = self._quarantine.checked(latest.output) if self._quarantine else Commit()
         found = [holdings.holdings(folder.place) for folder in self._folders]
+        data = [held.data for held in found]
+        if self._quarantine is not None and not (latest.contents and latest.contents.quarantine):
+            # An earlier write without errors has left a file that only names the columns.
+            empty = {(file.path, file.bytes) for file in quarantined.listed if not file.rows}
+            data[1] = dict(data[1].items() - empty)
         if self._mode == "error":
-            for folder, held in zip(self._folders, found, strict=True):
-                if held.data or (latest.number and folder is self._folder):
+            for folder, files in zip(self._folders, data, strict=True):
+                if files or (latest.number and folder is self._folder):
                     raise BadValueError(
                         f'{folder.place} already has data; pass mode="overwrite" to replace it, '
                         'or mode="append" to add to it'
@@ -122,7 +133,7 @@ class Output:
         if latest.quarantine and not (self._quarantine and self._quarantine.holds(latest)):
             raise self._other_quarantine(latest.quarantine)
         places = [folder.place for folder in self._folders]
-        contents = adoption.adopting(latest, quarantined, places, found)
+        contents = adoption.adopting(latest, quarantined, places, data)
         same = contents is latest.contents
         return _Base(latest if same else replace(latest, contents=contents), found)
 
@@ -191,7 +202,10 @@ class Output:
         writer was quicker, and gives None if there is nothing to commit.
         """
         with self._publisher.tries(str(self._folder.place)) as tries:
-            commit = next(filter(None, (self._try(run, change) for _ in tries)))
+            commit = None
+            while commit is None:
+                next(tries)
+                commit = self._try(run, change)
         if commit.run != run.id:
             return commit
         try:

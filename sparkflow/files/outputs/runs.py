@@ -19,6 +19,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from sparkflow.errors import StorageError
+from sparkflow.files.background import alongside
 from sparkflow.files.cache import orphans
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.contents import DataFile
@@ -122,12 +123,10 @@ class Run:
                 "this one, so nothing was committed; write again"
             )
 
-    @contextlib.contextmanager
-    def beating(self) -> Iterator[None]:
+    def beating(self) -> contextlib.AbstractContextManager[None]:
         """Give signs of life during a block."""
-        ended = threading.Event()
 
-        def beat() -> None:
+        def beat(ended: threading.Event) -> None:
             beats: list[Location] = []
             for count in itertools.count():
                 if ended.wait(_BEAT):
@@ -138,15 +137,7 @@ class Run:
                     if len(beats) > 2:  # a listing could miss both a new one and the only other
                         beats.pop(0).delete()
 
-        thread = threading.Thread(target=beat, name="sparkflow-write", daemon=True)
-        try:
-            with contextlib.suppress(RuntimeError):  # an exiting interpreter refuses threads
-                thread.start()
-            yield
-        finally:
-            ended.set()
-            if thread.is_alive():
-                thread.join()
+        return alongside(beat, "sparkflow-write")
 
 
 def ended(runs: Location, own: str, more: Iterable[str] = ()) -> dict[str, int]:

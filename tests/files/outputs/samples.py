@@ -32,7 +32,7 @@ def numbers(path):
     """Those in all the files that a reader's pattern would find, even in the hidden folder."""
     place = locate(path, "the path")
     found = [name for name, _ in place.walk("") if name.endswith(".parquet")]
-    tables = (pq.ParquetFile(pa.BufferReader((place / name).read())).read() for name in found)
+    tables = (pq.read_table(pa.BufferReader((place / name).read())) for name in found)
     return sorted(number for table in tables for number in table["x"].to_pylist())
 
 

@@ -206,6 +206,14 @@ def test_a_quarantine_that_was_left_behind_is_not_mixed_in(tmp_path, out, bad):
     assert (numbers(out), numbers(bad)) == ([3], [-3])
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_quarantine_without_rows_is_not_in_the_way(out, bad, mode):
+    write(out, [1], quarantine=bad)
+    shutil.rmtree(out)
+    write(out, [2, -2], mode, quarantine=bad)
+    assert (numbers(out), numbers(bad), len(list(bad.glob("*.parquet")))) == ([2], [-2], 1)
+
+
 def test_an_output_is_copied_or_moved_with_its_quarantine(tmp_path, out, bad):
     write(out, [1, -1], quarantine=bad)
     out2, bad2 = shutil.copytree(out, tmp_path / "out2"), shutil.copytree(bad, tmp_path / "bad2")

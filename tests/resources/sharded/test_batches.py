@@ -16,6 +16,7 @@ from tests.resources.sharded.test_folder import GOLDEN
 _COMMIT = (
     "log.py",
     "turns.py",
+    "background.py",
     "location.py",
     "publishing.py",
     "versions.py",
