@@ -22,7 +22,7 @@ class RequestTrace(Trace):
         self._found: dict[ReceiptLog, Feeding | IncompleteError] = {}
 
     def observed(self, request: Request, name: str, phase: Phase, plan: str) -> None:
-        """Note what the observation of this name has of a phase. `plan` is the request's, as text."""
+        """Note what one observation has of a phase. `plan` is the request's, as text."""
         shortened = not plan or plan.rstrip().endswith("more characters")
         cached = shortened or name in plan.partition("InMemoryRelation")[2]
         log, (sent, rows, *_) = phase.log, request.metrics.get(name) or ("", None)

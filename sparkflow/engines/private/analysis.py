@@ -1,4 +1,4 @@
-"""A frame's analysed plan, which still has all that a cache or the optimizer would hide."""
+"""What a write asks of a frame's plan. The analysed one has what a cache would hide."""
 
 from __future__ import annotations
 
@@ -45,6 +45,14 @@ def text_of(frame: DataFrame) -> str:
     if _SECTIONS[0] not in text:
         raise differs(f"a plan's text has no heading {_SECTIONS[0]}")
     return text.partition(_SECTIONS[0])[2].partition(_SECTIONS[1])[0]
+
+
+@checked
+def has_shuffle(frame: DataFrame) -> bool:
+    """Whether the physical plan of a frame of Spark Connect may have a shuffle."""
+    relation = requests.relation_of(frame)
+    text: str = _analyze(frame, relation, "explain", explain_mode="simple").explain_string
+    return "Exchange" in text.replace("BroadcastExchange", "") or "ExistingRDD" in text
 
 
 @checked
