@@ -48,20 +48,8 @@ def from_splits(
         return Pieces(list(map(unpack, results)))
 
 
-<<<<<<< HEAD
-def from_jvm(
-    cluster: SparkCluster, rows: DataFrame, task: WriteTask, title: str, restarted: Restarted
-) -> Pieces:
-    """Write the rows of a frame whose columns have wire names and types."""
-    hashes = row_hash(rows.schema.fields).alias(wire_name(len(rows.columns)))
-    with cluster.job(title):
-        results = cluster.collect(rows.select("*", hashes), functools.partial(_write_hashed, task))
-        got: list[tuple[Piece, Attempt]] = list(map(unpack, results))
-    pieces = [piece for piece, _ in got]
-=======
 class JvmRows:
     """The rows of a frame whose columns have wire names and types, for each try of one write."""
->>>>>>> contract
 
     def __init__(self, cluster: SparkCluster, rows: DataFrame) -> None:
         self._cluster, self._rows = cluster, rows

@@ -106,7 +106,7 @@ class Maps:
         return recall(self._rows.source, FileRows) is not None
 
     def refuse_overlap(self, places: list[Location]) -> None:
-        """Raise if the input has a file, or a table's folder, in a folder that is to be overwritten."""
+        """Raise if the input has a file or a table in a folder that is to be overwritten."""
         found = map(posixpath.split, sources.input_files(self.source))
         path_of = functools.cache(_path_of)  # a folder may have very many files
         read = [f"{path_of(parent)}/{unquote(name)}/" for parent, name in found]
