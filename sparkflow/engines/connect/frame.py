@@ -22,11 +22,12 @@ from sparkflow.engines.connect.cluster import ConnectCluster
 from sparkflow.engines.connect.links import Link
 from sparkflow.engines.connect.watcher import Observed, Watcher
 from sparkflow.engines.frame import Found, Output
-from sparkflow.engines.private import plans, requests
+from sparkflow.engines.private import analysis, plans, requests
 from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
+from sparkflow.engines.spark.writing import Attempt
 from sparkflow.state.copies.access import ShippedData
 from sparkflow.tasks.functions.binding import Bound
 
@@ -44,6 +45,12 @@ class ConnectFrame(SparkFrame):
 
     def batches(self, frame: DataFrame) -> list[pa.RecordBatch]:
         return list(frame.toArrow().to_batches())
+
+    def restarted(self, attempts: list[Attempt]) -> bool | None:
+        """Without a shuffle there is no earlier stage, however busy the server is."""
+        if super().restarted(attempts) is False or not analysis.has_shuffle(self.source):
+            return False
+        return None
 
     def track(self, mapped: DataFrame, phase: Phase) -> None:  # type: ignore[override]
         if (link := recall(mapped, Link)) is None:

@@ -75,6 +75,16 @@ def test_an_input_that_differs_in_each_job_is_checked_by_its_other_columns(
     assert_holds(tmp_path, range(4), state)
 
 
+@CONNECT
+def test_a_busy_server_does_not_repeat_a_write_with_no_shuffle(
+    connect, tmp_path, trace, monkeypatch
+):
+    monkeypatch.setattr(SparkFrame, "restarted", lambda self, attempts: None)
+    rows = connect.range(0, 4, 1, 2).selectExpr("id", "current_timestamp() now")
+    sf.write(counted(state := tally(), rows, trace), tmp_path / "out", state)
+    assert trace.numbers() == [0, 1, 2, 3]
+
+
 def test_a_chain_through_map_groups(either, tmp_path, trace):
     state, sizes = tally(), sf.MutableHashTable(int, int, 0, merge="sum")
 
