@@ -93,8 +93,9 @@ def _same(theirs: _Output, ours: _Output) -> None:
 
 
 def _tidy() -> None:
-    """Deleting an output also drops what its writer left for the disk to do in another's time."""
+    """Delete the outputs, and leave the disk nothing to do in the next contender's time."""
     shutil.rmtree(_OUTPUTS, ignore_errors=True)
+    os.sync()
 
 
 def _contender(name: str, way: Way, job: Job, source: Path) -> Callable[[], _Output]:
