@@ -78,10 +78,11 @@ class _Reading:
             if any(write.__name__ == name for write in spec.layout.writes):
                 self.written.add(spec.id)
             return None
-        found: Any = None if holder is None else inspect.getattr_static(holder, name, None)
-        if type(found) is types.FunctionType and found is getattr(type(holder), name, None):
-            return types.MethodType(found, holder)
-        return found
+        found = None if holder is None else inspect.getattr_static(holder, name, None)
+        if found is None or type(found) is not types.FunctionType:
+            return found
+        is_method = found is inspect.getattr_static(type(holder), name, None)
+        return types.MethodType(found, holder) if is_method else found
 
 
 def _known(
