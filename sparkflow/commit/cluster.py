@@ -10,7 +10,7 @@ import time
 import uuid
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Set
+from collections.abc import Callable, Hashable, Iterable, Set
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -82,6 +82,13 @@ class Cluster(ABC):
         errand = _Poll(self, work, title)
         self.fetch(errand)
         return errand.results
+
+    def still_has(self, calls: Iterable[Iterable[Receipt]]) -> bool:
+        """Whether each group of calls has one whose executor answers."""
+        errand = _RollCall(self, _present, "write: find the executors")
+        errand.groups = [{call.executor for call in group} for group in calls]
+        self.fetch(errand)
+        return errand.is_done(errand.results.keys())
 
     def now(self) -> float:
         """A clock, in seconds."""
@@ -155,6 +162,23 @@ class _Poll(Errand, Generic[T]):
         fetched = self.cluster.visit(work, layouts, 1, attempt, self.title)
         self.results.update(fetched.notes)
         return Answers(self.results.keys(), fetched.executors)
+
+
+class _RollCall(_Poll[None]):
+    """It goes on until an executor of each group has answered."""
+
+    groups: list[set[str]]
+
+    def ask(self, attempt: int, met: Set[str]) -> Answers:
+        answers = super().ask(attempt, met)
+        return answers._replace(awaited=answers.awaited or None)
+
+    def is_done(self, met: Set[str]) -> bool:
+        return all(group & met for group in self.groups)
+
+
+def _present(site: TaskSite) -> None:
+    """Only who answers matters."""
 
 
 def _answer(work: Callable[[TaskSite], object], site: TaskSite) -> Records:

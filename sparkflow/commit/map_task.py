@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.columns.batches import batch_of, filler, in_blocks
+from sparkflow.arrays.columns.checksum import checksum
 from sparkflow.arrays.keys.index import WORD, mix
 from sparkflow.commit import partials, pieces
 from sparkflow.commit.pieces import Changes, Layouts
@@ -108,6 +109,7 @@ class MapTask:
     def _outputs(self, run: _Run, batches: Batches) -> Generator[pa.RecordBatch, None, None]:
         for batch in self.step.cut(batches):
             for part, columns, rows in run.apply(batch):
+                run.gave(columns)
                 chosen = [part.column(n) if n >= 0 else columns[~n] for n in self.order]
                 if rows:
                     yield batch_of(chosen or [filler(rows)])
@@ -190,7 +192,8 @@ class _Run:
         self._stack = contextlib.ExitStack()
         self._call: Call | None = None
         self._undo = Undo(overlap=task.step.calling.concurrency is not None)
-        self._rows = self._digest = self._variant = 0
+        self._rows = self._digest = self._variant = self._gave = 0
+        self._streams: dict[bytes, int] = {}
         self._started = time.monotonic()
         self.layouts: Layouts = {}
 
@@ -218,6 +221,11 @@ class _Run:
         with located(place, show_rows=self._site.folder.settings.show_rows):
             yield from task.step.apply(self._call, self._undo, batch)
 
+    def gave(self, columns: list[pa.Array]) -> None:
+        """Note new columns, by which a write tells two calls on the same rows apart."""
+        if self._tagged:
+            self._gave = checksum(columns, self._streams)
+
     def copies(self) -> Iterable[Access]:
         return self._call.copies.values() if self._call else ()
 
@@ -243,6 +251,7 @@ class _Run:
             variant=self._variant,
             own=bool(self._site.property(OWN)),
             files=pieces.files(changes),
+            checksum=self._gave,
         )
         return receipt, changes
 
@@ -252,7 +261,7 @@ class _Run:
         if not changes or self._task.phase is None:
             return receipt
         packed = Packed(changes)
-        receipt = replace(receipt, checksum=packed.checksum())
+        receipt = replace(receipt, checksum=receipt.checksum << 32 | packed.checksum())
         if packed.size <= self._task.inline_bytes:
             return replace(receipt, inline=packed.to_bytes())
         assert receipt.partition is not None and receipt.call is not None

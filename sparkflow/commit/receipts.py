@@ -45,7 +45,7 @@ class Receipt:
     variant: int = 0  # tells apart calls on the same rows: a hash of those that failed
     own: bool = False  # whether `reduce` ran it, so that nobody got its rows
     files: tuple[str, ...] = ()  # outside the session cache, which its changes refer to
-    checksum: int = 0  # of its changes
+    checksum: int = 0  # of its new columns and its changes
 
     @property
     def content(self) -> Content:
@@ -59,7 +59,7 @@ class Receipt:
 
     @property
     def effect(self) -> tuple[Outcome, int]:
-        """Equal for two calls that also wrote the same."""
+        """Equal for two calls that also gave and wrote the same."""
         return self.outcome, self.checksum
 
     def without(self, files: Collection[str]) -> Receipt:

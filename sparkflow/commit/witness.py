@@ -2,7 +2,7 @@
 
 Unlike a `Cover`, it never calls a function to make up for lost state, because a random function
 would then disagree with the rows. Where several calls may have given the same rows, any one of
-them counts if they all read and wrote the same, and otherwise none does.
+them counts if they all read, gave and wrote the same, and otherwise none does.
 """
 
 from __future__ import annotations
@@ -56,8 +56,8 @@ class Witness:
             repeated = phase in self._repeated
             why = "stands more than once in this frame" if repeated else "ran more than once"
             raise (IncompleteError if repeated or feeding.lasting else UnsureError)(
-                f"{phase.log.what} {why}, and its runs differ in what they read or wrote, so no "
-                f"state is known to match the rows; {_advice(feeding)}"
+                f"{phase.log.what} {why}, and its runs differ in what they read, gave or wrote, "
+                f"so no state is known to match the rows; {_advice(feeding)}"
             )
 
 

@@ -67,9 +67,12 @@ def _may_hold_errors(frame: Frame, place: int) -> bool:
 def _is_from_a_map(name: str, plan: str) -> bool:
     """Whether a map in a plan's text made a column, and did not just carry it from its input.
 
-    A map's result is renamed from `c0`, `c1` and so on, and its own error column comes last.
+    A map's result is renamed from `c0`, `c1` and so on, and its own error column comes last. A
+    checkpoint hides where its columns came from, so they all count.
     """
     column = rf"{re.escape(name)}#(\d+)"
+    if re.search(rf"LogicalRDD \[(.*, )?{column}", plan):
+        return True
     ends = {end for _, end in re.findall(rf"\bc\d+#\d+ AS {column}(\]?)", plan)}
     read = set(re.findall(rf"[\[, ]{column}", plan)) - set(re.findall(f" AS {column}", plan))
     return "]" in ends or bool(ends and not read)

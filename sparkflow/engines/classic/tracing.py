@@ -8,6 +8,7 @@ Nothing links a broadcast to the cache or pinned input that holds it, so any ear
 from __future__ import annotations
 
 import functools
+import itertools
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,14 +19,9 @@ from sparkflow.commit.traces import Feeding, Trace, UnsureError
 from sparkflow.engines.classic.lineage import Lineage
 from sparkflow.engines.private import graphs, rdds
 from sparkflow.engines.private.graphs import Graph
-from sparkflow.tasks.functions.site import TaskSite
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
-
-
-def _nothing(site: TaskSite) -> None:
-    """Only who answers matters."""
 
 
 class JobTrace(Trace):
@@ -94,5 +90,4 @@ class JobTrace(Trace):
             return False
         if not graphs.has_lost_executors(self._sc):
             return True
-        live = self._cluster.poll(_nothing, "write: find the executors")
-        return all(any(calls[0].executor in live for calls in part) for part in found.parts)
+        return self._cluster.still_has(map(itertools.chain.from_iterable, found.parts))

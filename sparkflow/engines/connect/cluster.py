@@ -89,7 +89,7 @@ class ConnectCluster(SparkCluster):
             )
 
     def trace(self) -> Trace:
-        return self.watcher.trace()
+        return self.watcher.trace(self)
 
     @contextlib.contextmanager
     def titled(self, title: str) -> Iterator[str]:

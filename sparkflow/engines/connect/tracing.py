@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sparkflow.commit.actions import strangers
+from sparkflow.commit.cluster import Cluster
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import Receipt, ReceiptLog
 from sparkflow.commit.traces import ADVICE, Feeding, Trace, UnsureError
@@ -16,9 +19,9 @@ from sparkflow.errors import IncompleteError
 class RequestTrace(Trace):
     """The `Watcher` tells it what the server observed. A `prompt` one always tells in time."""
 
-    def __init__(self, *, prompt: bool) -> None:
+    def __init__(self, cluster: Cluster, *, prompt: bool) -> None:
         super().__init__()
-        self._prompt = prompt
+        self._cluster, self._prompt = cluster, prompt
         self._found: dict[ReceiptLog, Feeding | IncompleteError] = {}
 
     def observed(self, request: Request, name: str, phase: Phase, plan: str) -> None:
@@ -52,6 +55,10 @@ class RequestTrace(Trace):
         found = _twice(log) if repeated else self._found.get(log) or _silent(log)
         if isinstance(found, IncompleteError):
             raise found
+        # A lost block may have been filled again by a task that then failed, and so sent nothing.
+        calls = map(itertools.chain.from_iterable, found.parts)
+        if found.lasting and not self._cluster.still_has(calls):
+            return replace(found, whole=False)
         return found
 
 

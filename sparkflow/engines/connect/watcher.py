@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sparkflow.commit.actions import TALLIED, ActionLog, Run, last_attempts, strangers
+from sparkflow.commit.cluster import Cluster
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import Receipt
 from sparkflow.commit.traces import Following
@@ -55,9 +56,9 @@ class Watcher:
         self._own = _Own()
         self.following = Following[RequestTrace]()
 
-    def trace(self) -> RequestTrace:
+    def trace(self, cluster: Cluster) -> RequestTrace:
         """See `Cluster.trace`."""
-        return self.following.start(RequestTrace(prompt=self._prompt))
+        return self.following.start(RequestTrace(cluster, prompt=self._prompt))
 
     def get(self, name: str) -> Observed | None:
         """The observation of this name, unless it is another client's."""

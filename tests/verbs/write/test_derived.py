@@ -234,6 +234,18 @@ def test_a_random_map_that_stands_twice_is_refused(engine, drawing):
     drawing.refuses(mapped.union(mapped), "more than once in this frame")
 
 
+def test_runs_that_write_the_same_and_give_other_rows_do_not_agree(spark, drawing):
+    total = drawing.total
+
+    def one_winner(id):
+        total.scatter_add([0], [1])
+        return np.arange(len(id)) == int.from_bytes(os.urandom(5), "little") % len(id)
+
+    mapped = sf.map_blocks(one_winner, spark.range(0, 20_000, 1, 2), schema="y boolean")
+    halves = mapped.where("id % 2 = 0").union(mapped.where("id % 2 = 1"))
+    drawing.refuses(halves, "more than once in this frame")
+
+
 @pytest.mark.classic
 def test_a_map_in_a_cached_broadcast_is_not_taken_for_one_that_never_ran(spark, drawing):
     joined = spark.range(0, ROWS, 1, 2).join(sql.broadcast(drawing.range(spark)), "id").cache()
@@ -333,6 +345,7 @@ def test_error_columns_and_input_files_are_found_behind_a_frame(engine, tmp_path
     assert errors(inverses(wide).withColumnRenamed("error", "why").where("y > 0")) == ["why"]
     assert errors(inverses(bad.drop("error")).select("error")) == ["error"]
     assert errors(inverses(bad, error_column="again").where("y > 0")) == ["again"]
+    assert errors(inverses(bad.drop("error")).localCheckpoint()) == ["error"]
     assert errors(bad) == []
     assert files(sf.map_rows(lambda id: total.accumulate(1), bad, schema="")) == {"bad.parquet"}
     try:

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import sparkflow as sf
+from sparkflow.arrays.columns.checksum import checksum
 from sparkflow.arrays.columns.results import BATCH_BYTES
 from sparkflow.engines.spark.parquet import filters
 from sparkflow.engines.spark.parquet.conditions import Condition
 from sparkflow.engines.spark.parquet.matching import Calendars
-from sparkflow.engines.spark.parquet.readers import checksum
 from sparkflow.engines.spark.parquet.survey import Survey, splits
 from tests.engines.spark.parquet import samples
 from tests.support.schemas import struct_of
