@@ -160,6 +160,9 @@ class Frame(ABC):
         """Where rows cannot change, so that receipts do not hash them, what gives their digest."""
         return None
 
+    def refresh(self, folder: str) -> None:  # noqa: B027
+        """The files in a local folder have changed, so any cache of their rows is out of date."""
+
     @abstractmethod
     def identity(self) -> str:
         """A digest that this process gets again for a frame of the same rows, and for no other."""

@@ -79,8 +79,9 @@ def write(
     chosen = Columns(frame, columns, partition_by, compression, quarantine=aside is not None)
     maps = Maps(frame, chosen.needed)
     job = Job(maps, chosen, held, place, may_skip=batch_id is not None)
+    folders = [place, aside] if aside else [place]
     if mode == "overwrite":
-        maps.refuse_overlap([place, aside] if aside else [place])
+        maps.refuse_overlap(folders)
     batch = None if batch_id is None else Batch(batch_id, place, maps)
     output = Output(place, aside, mode)
     publication = Publication(
@@ -89,7 +90,11 @@ def write(
     if not publication.begin():
         return publication.skip()
     with output.run() as run:
-        return publication.publish(run, job.run(run))
+        written = publication.publish(run, job.run(run))
+    for folder in folders:
+        if not folder.is_remote:
+            frame.refresh(folder.path)
+    return written
 
 
 def _check_options(mode: str, format: str, check: Check | None, batch_id: object) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StructField
@@ -208,6 +210,10 @@ class SparkFrame(Frame):
 
     def unhashed_rows(self, columns: list[int]) -> Callable[[], str] | None:
         return None if self._direct is None else self._direct.scan.digest
+
+    def refresh(self, folder: str) -> None:
+        with contextlib.suppress(PySparkException):  # a service that has no caches may refuse it
+            self.source.sparkSession.catalog.refreshByPath(f"file:{folder}")
 
     def identity(self) -> str:
         return str(self.source.semanticHash())

@@ -17,12 +17,16 @@ from pyspark.sql import DataFrame
 from sparkflow.arrays.columns.batches import batch_of, wire_name
 from sparkflow.arrays.keys.index import WORD
 from sparkflow.commit.map_task import digest_of
+from sparkflow.commit.traces import UnsureError
 from sparkflow.commit.writing.task import Piece, Pieces, WriteTask
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
 from sparkflow.engines.spark.row_hash import column_sums, content_of, hash_by_column, row_hash
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.tasks.functions.site import Batches, Records, TaskSite
+
+# Spark ends a job with these words, because it cannot take back the results that it has given.
+_NO_ROLLBACK = "A shuffle map stage with indeterminate output was failed and retried"
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,17 @@ class JvmRows:
     def write(self, task: WriteTask, title: str, restarted: Restarted) -> Pieces:
         """Run one job."""
         hashed = self._rows.select("*", self._hashes.alias(wire_name(len(self._fields))))
-        with self._cluster.job(title):
-            results = self._cluster.collect(hashed, functools.partial(_write_hashed, task))
-            got: list[tuple[Piece, Attempt]] = list(map(unpack, results))
+        try:
+            with self._cluster.job(title):
+                results = self._cluster.collect(hashed, functools.partial(_write_hashed, task))
+                got: list[tuple[Piece, Attempt]] = list(map(unpack, results))
+        except Exception as error:
+            if _NO_ROLLBACK not in str(error):
+                raise
+            raise UnsureError(
+                "Spark lost a part of a shuffle that it cannot make again as it was; "
+                "checkpoint() the input"
+            ) from error
         pieces = [piece for piece, _ in got]
 
         def is_whole() -> bool:

@@ -105,8 +105,7 @@ def _error_columns(frame: Frame, names: Collection[str]) -> list[int]:
 
 
 def _holds_errors(kind: pa.DataType) -> bool:
-    is_struct = pa.types.is_struct(kind)
-    return kind == pa.null() or (is_struct and kind.get_field_index("type") >= 0)
+    return bool(pa.types.is_struct(kind) and kind.get_field_index("type") >= 0)
 
 
 def _find(frame: Frame, names: Names, option: str) -> list[int]:

@@ -15,7 +15,7 @@ from sparkflow.commit.phase import Phase
 from sparkflow.commit.pieces import Changes, written
 from sparkflow.commit.witness import UnsureError, Witness
 from sparkflow.commit.writing.changes import merged
-from sparkflow.commit.writing.task import Piece, WriteTask
+from sparkflow.commit.writing.task import Piece, Pieces, WriteTask
 from sparkflow.errors import BadValueError, CheckError, IncompleteError
 from sparkflow.files.outputs.runs import Run, Staging
 from sparkflow.files.stores.locating import Location
@@ -98,10 +98,11 @@ class Job:
         repeated = sources.repeated_phases(maps.source) if self._behind else set()
         for tries in range(1, TRIES + 1):
             witness, (frame, columns) = Witness(self._behind, repeated), maps.input
-            pieces = frame.write(task, columns, title)
-            for receipt in (receipt for piece in pieces.each for receipt in piece.shared):
-                self._cluster.note_copies(receipt)
+            pieces = Pieces([])
             try:
+                pieces = frame.write(task, columns, title)
+                for receipt in (receipt for piece in pieces.each for receipt in piece.shared):
+                    self._cluster.note_copies(receipt)
                 changes = witness.changes()
                 if pieces.is_whole():
                     return self._work(pieces.each, changes | self._kept, run)

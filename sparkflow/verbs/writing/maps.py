@@ -22,8 +22,9 @@ from sparkflow.engines.spark.parquet.direct import FileRows
 from sparkflow.errors import BadValueError
 from sparkflow.files.stores.locating import Location
 from sparkflow.state.copies.driver import DriverCopy
+from sparkflow.tasks.functions.call_options import ERROR
 from sparkflow.verbs import sources
-from sparkflow.verbs.origins import Replay, origin_of
+from sparkflow.verbs.origins import Replay, errors_of, origin_of
 
 
 class Maps:
@@ -129,9 +130,11 @@ def _path_of(uri: str) -> str:
 def field_of(frame: Frame, position: int) -> pa.Field:
     """A column's field. pandas forgets the type of one that is all null, which its map declared."""
     field, origin = frame.field(position), origin_of(frame.source)
-    if origin is not None and not frame.lazy and pa.types.is_null(field.type):
-        return origin.fields.get(field.name, field)
-    return field
+    if frame.lazy or not pa.types.is_null(field.type):
+        return field
+    if origin is not None and field.name in origin.fields:
+        return origin.fields[field.name]
+    return pa.field(field.name, ERROR) if field.name in errors_of(frame).names else field
 
 
 def _table(frame: Frame, columns: list[int]) -> pa.Table:

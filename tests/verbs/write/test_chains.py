@@ -115,6 +115,37 @@ def test_an_overwrite_of_the_input_raises_before_any_call(either, tmp_path, trac
     assert trace.lines() == [] and everything(out) == before
 
 
+def test_sparks_cache_of_an_output_does_not_outlast_a_write(either, tmp_path):
+    sf.write(ids(7), out := str(tmp_path / "an output"))
+    cached = either.read.parquet(out).cache()
+    try:
+        assert cached.count() == 1
+        sf.write(either.range(0, 2, 1, 1), out, mode="overwrite")
+        assert sorted(row.id for row in either.read.parquet(out).collect()) == [0, 1]
+    finally:
+        cached.unpersist()
+
+
+def test_a_job_that_spark_cannot_roll_back_is_run_again(spark, tmp_path, monkeypatch):
+    rows, ended = spark.range(0, 4, 1, 2), []
+    cluster = type(frame_of(rows).cluster)
+    collect = cluster.collect
+
+    def aborting(self, frame, body):
+        payloads = list(collect(self, frame, body))
+        if len(frame.columns) > 1 and not ended:
+            ended.append(len(payloads))
+            raise RuntimeError(
+                "A shuffle map stage with indeterminate output was failed and retried"
+            )
+        return iter(payloads)
+
+    monkeypatch.setattr(cluster, "collect", aborting)
+    write(state := tally(), rows, tmp_path)
+    assert ended == [2]
+    assert_holds(tmp_path, range(4), state)
+
+
 def test_a_map_of_cached_blocks(spark, tmp_path, trace):
     rows = sf.cache_blocks(spark.range(0, 4, 1, 2).selectExpr("-id other", "id").repartition(2))
     sf.write(counted(state := tally(), rows, trace), tmp_path / "out", state)

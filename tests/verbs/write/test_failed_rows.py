@@ -146,6 +146,12 @@ def test_failed_rows_can_be_chosen_and_tried_again(spark, tmp_path):
     assert_holds(tmp_path, [1], state)
 
 
+def test_an_error_column_with_no_errors_keeps_its_type_in_a_derived_frame(tmp_path):
+    mapped = counted(tally(), ids(1, 2).to_pandas(), on_error="column")
+    sf.write(mapped[mapped["id"] > 1], tmp_path)
+    assert pa.types.is_struct(pq.read_table(tmp_path).schema.field("error").type)
+
+
 def test_an_error_column_that_was_replaced_in_place_holds_no_errors(tmp_path):
     mapped = counted(tally(), ids(1, 2).to_pandas(), bad=[2], on_error="column")
     mapped["error"] = ["no", "yes"]
