@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from sparkflow.arrays.columns.batches import batch_of
+from sparkflow.arrays.columns.batches import wire_name
 from sparkflow.commit.map_task import MapTask
 from sparkflow.commit.pieces import Changes
 from sparkflow.commit.receipts import Receipt
@@ -27,11 +27,10 @@ class Link:
 
     def retyped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A batch of its rows, with the times in the session's zone."""
-        columns = batch.columns
         for place, kind in self.types.items():
-            if columns[place].type != kind:
-                columns[place] = columns[place].cast(kind)
-        return batch_of(columns)
+            if (column := batch.column(place)).type != kind:
+                batch = batch.set_column(place, wire_name(place), column.cast(kind))
+        return batch
 
 
 @dataclass(frozen=True)

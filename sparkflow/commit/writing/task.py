@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkflow.arrays.columns.batches import batch_of
 from sparkflow.commit.pieces import Changes
 from sparkflow.commit.receipts import Receipt
 from sparkflow.commit.writing.chain import Chain
@@ -65,7 +64,7 @@ class Target:
 
         def write(batch: pa.RecordBatch) -> None:
             if batch.num_rows:
-                writer.write(batch_of([batch.column(place) for place in self.columns]))
+                writer.write(batch.select(self.columns))
 
         try:
             yield write

@@ -7,6 +7,7 @@ import os
 import reprlib
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -21,6 +22,8 @@ _SCHEMA_KEY = "org.apache.spark.sql.parquet.row.metadata"
 # Unless a file names a release from 3.1 on, Spark refuses its ancient dates or shifts them.
 _CALENDAR = {"org.apache.spark.version": "3.5.0"}
 _PATH_BYTES, _LINUX_PATH_BYTES = 1023, 4095  # the first holds for macOS and for object stores
+_ENCODED_VALUES = 8192  # at a time
+_SAVED_BYTES = 8 * 2**20  # fewer are not worth an `fsync` of their own
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ class OpenFile:
     def __init__(self, folder: str, places: Places) -> None:
         self._folder, (self._name, self.place) = folder, next(places)
         _check_length(folder, self.place)
-        self._rows = self.bytes = 0
+        self._rows = self.bytes = self._saved = 0
+        self._saving: Future[None] | None = None
         self._writing, self._encoding = contextlib.ExitStack(), contextlib.ExitStack()
         self._file = self._writing.enter_context(self.place.writing())
 
@@ -56,6 +60,7 @@ class OpenFile:
                 use_dictionary=layout.codec != "lz4" and dictionaries,
                 write_statistics=list(statistics),
                 data_page_version="1.0",
+                write_batch_size=_ENCODED_VALUES,
                 write_page_checksum=True,
                 store_decimal_as_integer=True,
             )
@@ -67,24 +72,27 @@ class OpenFile:
         table = pa.Table.from_batches(group, self._schema)
         with self.place.doing("write"):
             self._writer.write_table(table, table.num_rows)
-            start, self.bytes = self.bytes, self._file.tell()
+            self.bytes = self._file.tell()
         self._rows += table.num_rows
-        self._start_saving(start)
 
-    def _start_saving(self, start: int) -> None:
-        """Have the disk work beside the encoder, so that the last `fsync` has little to wait for.
+    def save_early(self, threads: Executor) -> None:
+        """Have the disk work beside the encoder, so that the last `fsync` is short."""
+        busy = self._saving is not None and not self._saving.done()
+        if not (busy or self.place.is_remote or self.bytes < self._saved + _SAVED_BYTES):
+            self._require_saved()
+            self._saved, self._saving = self.bytes, threads.submit(os.fsync, self._file.fileno())
 
-        On this advice Linux starts to write pages out. It drops only those that are clean already.
-        """
-        if sys.platform == "linux" and not self.place.is_remote:
-            with contextlib.suppress(OSError):
-                size = self.bytes - start
-                os.posix_fadvise(self._file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+    def _require_saved(self) -> None:
+        """The system reports a lost write only once, so the last `fsync` would not show it."""
+        if self._saving is not None:
+            with self.place.doing("write"):
+                self._saving.result()
 
     def finish(self) -> DataFile:
         """Write the footer, and wait until the file is stored."""
         with self._writing:
             self._encoding.close()
+            self._require_saved()
             return DataFile(self._folder, self._name, self._rows, self._file.tell())
 
     def discard(self) -> None:

@@ -48,6 +48,7 @@ class Series:
             file.start(self._layout, leaves.repeating(group), measured)
         file = self._current[folder].file
         file.add(group)
+        file.save_early(self._threads)
         if file.bytes >= FILE_BYTES:
             self.end(folder)
 

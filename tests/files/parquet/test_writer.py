@@ -197,3 +197,24 @@ def test_files_and_runs_may_be_in_an_object_store(bucket, small):  # noqa: F811
         assert pq.read_table(data)["n"].to_pylist() == list(range(int(file.folder[2:]), 2000, 10))
     writer.abort()
     assert not folder.names()
+
+
+@pytest.mark.parametrize("rows", [1500, ROWS], ids=["one group", "many groups"])
+def test_an_error_that_only_an_early_sync_hears_of_raises(output, small, monkeypatch, rows):
+    def fsync(descriptor):
+        if not next(syncs):
+            raise OSError(errno.EIO, "Input/output error")
+
+    def attempt():
+        for batch in table.to_batches(500):
+            writer.write(batch)
+        writer.close()
+
+    monkeypatch.setattr("sparkflow.files.parquet.file._SAVED_BYTES", 1)
+    monkeypatch.setattr("os.fsync", fsync)
+    table, syncs = pa.table({"n": ROW[:rows]}), itertools.count()
+    writer = output.writer(format_of(table.schema))
+    with pytest.raises(StorageError, match=f"cannot write {output.root}.*Input/output"):
+        attempt()
+    writer.abort()
+    assert not output.names()
