@@ -46,7 +46,7 @@ def names_by_code(file: str, code: str) -> sf.HashTable:
 
 
 def annotate_and_total(flights: DataFrame, output: str) -> Delays:
-    """Write the flights with names, and total them in the same pass."""
+    """Write the flights with names, and store their totals with them in the same commit."""
     airlines = names_by_code("airlines.csv", "carrier")
     airports = names_by_code("airports.csv", "faa")
     routes = sf.MutableHashTable((str, str), np.float64, [0, 0, 0], merge="sum")
@@ -68,8 +68,7 @@ def annotate_and_total(flights: DataFrame, output: str) -> Delays:
 
     schema = "airline string, origin_name string, dest_name string"
     named = sf.map_blocks(annotate, flights, schema=schema, nulls="mask")
-    named.write.mode("overwrite").parquet(output)
-    sf.reduce([routes, histogram], named)
+    sf.write(named, output, {"routes": routes, "histogram": histogram}, mode="overwrite")
     return Delays(routes.to_dict(), histogram.value)
 
 

@@ -1,6 +1,7 @@
 """Running word counts over a stream of text files. Kill it at any moment: the counts stay exact.
 
-It counts the files in FOLDER that it has not yet seen, and stops; with --follow it waits for more.
+It appends each batch's lines to a Parquet folder, and their words to the counts, in one commit.
+It takes the files in FOLDER that it has not yet seen, and stops; with --follow it waits for more.
 Without a FOLDER it streams a sample that it writes itself.
 """
 
@@ -27,29 +28,36 @@ SAMPLE = [
 ]
 
 
-def count_words(spark: SparkSession, folder: Path, state: Path, follow: bool) -> dict[str, int]:
+def count_words(spark: SparkSession, folder: Path, output: Path, follow: bool) -> dict[str, int]:
+    rows, offsets = output / "lines", output / "offsets"
+    if any(offsets.glob("commits/[0-9]*")) and not rows.exists():
+        raise InputError(
+            f"{offsets} says that some files were read, but {rows} does not exist, so their words "
+            f"would be missed; use another --output, or delete {output} to count them all again"
+        )
     counts = sf.MutableHashTable(str, np.int64, 0, merge="sum")
-    manager = sf.CheckpointManager(sf.Checkpoint(counts=counts), state / "counts")
-    if path := manager.restore_latest():
-        print(f"Resuming from {path}", flush=True)
 
-    def tokenize(value: str) -> None:
-        composed = unicodedata.normalize("NFC", value)  # macOS may store é as two characters
-        counts.accumulate(re.findall(r"\w+", composed.lower()), 1)
+    def tokenize(line: str) -> int:
+        composed = unicodedata.normalize("NFC", line)  # macOS may store é as two characters
+        words = re.findall(r"\w+", composed.lower())
+        counts.accumulate(words, 1)
+        return len(words)
 
     def each_batch(lines: DataFrame, batch_id: int) -> None:
-        # Spark replays a batch unless this function returned. If the save came first, the
-        # restored table knows the batch's id, and the replay changes nothing.
-        sf.reduce(counts, sf.map_rows(tokenize, lines), batch_id=batch_id)
-        manager.save()
-        print(f"Batch {batch_id}: {len(counts):,} distinct words so far", flush=True)
+        # Spark replays a batch unless this function returned. If the commit came first, the
+        # output knows the batch's id, and the replay changes nothing.
+        counted = sf.map_rows(tokenize, lines, schema="words long")
+        written = sf.write(counted, rows, {"counts": counts}, mode="append", batch_id=batch_id)
+        so_far = f"{written.rows:,} lines and {len(counts):,} distinct words so far"
+        print(f"Batch {batch_id}: {so_far}", flush=True)
 
     stream = spark.readStream.option("maxFilesPerTrigger", 1).text(spark_path(str(folder)))
-    stream = stream.select(utf8(stream.value, F.col("_metadata.file_path")).alias("value"))
+    stream = stream.select(utf8(stream.value, F.col("_metadata.file_path")).alias("line"))
     writer = stream.writeStream.foreachBatch(each_batch)
-    writer = writer.option("checkpointLocation", str(state / "offsets"))
+    writer = writer.option("checkpointLocation", str(offsets))
     (writer if follow else writer.trigger(availableNow=True)).start().awaitTermination()
-    return counts.to_dict()
+    # If this run found no new file, the counts are only in the output.
+    return sf.load(rows)["counts"].to_dict() if rows.exists() else {}
 
 
 def write_sample(folder: Path) -> Path:
@@ -66,7 +74,7 @@ def main() -> None:
         "--output",
         type=Path,
         default=Path("out/streaming_counts"),
-        help="where the counts and Spark's offsets are kept; delete it to start again",
+        help="where the lines, the counts and Spark's offsets are kept; delete it to start again",
     )
     parser.add_argument("--follow", action="store_true", help="keep waiting for new files")
     arguments = parser.parse_args()

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+import sparkflow as sf
 from tests.support.clusters import QUICK_JVM, ROOT
 
 
@@ -26,6 +27,7 @@ def test_routes_equal_spark_sql(spark, example, tmp_path):
     with zipfile.ZipFile(example.data_file("flights.csv.zip")) as archive:
         path = archive.extract("flights.csv", tmp_path)
     output = str(tmp_path / "out")
+    spark.range(3).write.parquet(output)  # what Spark's own writer left there is replaced
     delays = example.annotate_and_total(example.read_table(spark, path, example.COLUMNS), output)
 
     spark.read.csv(path, header=True, nullValue="NA").createOrReplaceTempView("flights")
@@ -34,6 +36,9 @@ def test_routes_equal_spark_sql(spark, example, tmp_path):
     expected = {tuple(row[:2]): list(row[2:]) for row in spark.sql(query).collect()}
     assert {route: figures.tolist() for route, figures in delays.routes.items()} == expected
     assert delays.histogram.sum() == np.sum([figures[1] for figures in expected.values()])
+    stored = sf.load(output)
+    assert {route: each.tolist() for route, each in stored["routes"].to_dict().items()} == expected
+    assert stored["histogram"].value.tolist() == delays.histogram.tolist()
     written = spark.read.parquet(output)
     assert written.count() == 336_776
     named = written.filter("carrier = 'UA' AND dest = 'ORD'").first()

@@ -1,4 +1,4 @@
-"""The streaming example, killed in the middle of a batch and restarted."""
+"""A stream that counts into a checkpoint, killed in the middle of a batch and restarted."""
 
 import collections
 import contextlib
@@ -11,9 +11,10 @@ import psutil
 import pytest
 
 import sparkflow as sf
+from tests.resources.checkpoint.counting_stream import count_words
 from tests.support.clusters import QUICK_JVM, ROOT
 
-# The example itself, except that it stops for good just after it has saved its second batch.
+# That program, except that it stops for good just after it has saved its second batch.
 STALLING = """
 import runpy, sys, threading
 import sparkflow as sf
@@ -26,7 +27,7 @@ def stall(manager):
         threading.Event().wait()
 
 sf.CheckpointManager.save = stall
-runpy.run_module("streaming_counts", run_name="__main__")
+runpy.run_module("tests.resources.checkpoint.counting_stream", run_name="__main__")
 """
 
 
@@ -40,9 +41,6 @@ def texts(tmp_path):
 
 
 def test_a_batch_that_fails_before_its_save_is_counted_again(spark, texts, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    from streaming_counts import count_words
-
     (folder, expected), save = texts, sf.CheckpointManager.save
 
     def only_once(manager):
@@ -53,8 +51,8 @@ def test_a_batch_that_fails_before_its_save_is_counted_again(spark, texts, tmp_p
     with monkeypatch.context() as patch:
         patch.setattr(sf.CheckpointManager, "save", only_once)
         with pytest.raises(Exception, match="the power is off"):
-            count_words(spark, folder, tmp_path / "out", follow=False)
-    assert count_words(spark, folder, tmp_path / "out", follow=False) == expected
+            count_words(spark, folder, tmp_path / "out")
+    assert count_words(spark, folder, tmp_path / "out") == expected
 
 
 @pytest.mark.own_spark
@@ -63,13 +61,14 @@ def test_a_batch_that_fails_before_its_save_is_counted_again(spark, texts, tmp_p
 def test_killed_between_its_save_and_sparks_commit(no_spark, texts, tmp_path):
     (folder, expected), output = texts, tmp_path / "out"
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "examples")]),
+        "PYTHONPATH": str(ROOT),
+        "PYSPARK_PYTHON": sys.executable,
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_LOCAL_DIRS": str(tmp_path),
         "PYSPARK_SUBMIT_ARGS": "--master local[1] --conf spark.ui.enabled=false pyspark-shell",
         "SPARK_SUBMIT_OPTS": QUICK_JVM,
     }
-    arguments = [folder, "--output", output]
+    arguments = [folder, output]
     options = {"env": environment, "stdout": subprocess.PIPE, "text": True, "cwd": tmp_path}
     with subprocess.Popen([sys.executable, "-c", STALLING, *arguments], **options) as first:
         try:
@@ -82,7 +81,7 @@ def test_killed_between_its_save_and_sparks_commit(no_spark, texts, tmp_path):
     assert first.returncode == -signal.SIGKILL
     assert [path.name for path in (output / "offsets/commits").glob("[0-9]*")] == ["0"]
 
-    command = [sys.executable, ROOT / "examples/streaming_counts.py", *arguments]
+    command = [sys.executable, "-m", count_words.__module__, *arguments]
     printed = subprocess.run(command, check=True, **options).stdout
     assert "Resuming from" in printed and "Batch 0" not in printed and "Batch 1" in printed
     assert f"{expected.total()} words, {len(expected)} distinct" in printed
