@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import sparkflow as sf
@@ -99,6 +100,31 @@ def test_the_code_of_a_page_runs(page, request, tmp_path, monkeypatch):
     with sf.Session(local=True):
         for block in code_of(page):
             run(block, page.name, names, tmp_path)
+
+
+def function_of(page, name, folder):
+    """A function that a page defines for a stream to call."""
+    names = {"sf": sf}
+    (code,) = [block for block in code_of(ROOT / "docs" / page) if f"def {name}(" in block]
+    run(code, page, names, folder)
+    return names[name]
+
+
+@pytest.mark.parametrize("page", ["streams.md", "running.md"])
+def test_a_function_for_each_batch_appends_a_replay_once(page, tmp_path):
+    for batch_id in (0, 0, 1):  # each as in a new process
+        function_of(page, "each_batch", tmp_path)(pa.table({"value": ["to be to"]}), batch_id)
+    (counts,) = sf.load(tmp_path / "lines").values()
+    assert counts.to_dict() == {"to": 4, "be": 2}
+    assert pq.read_table(tmp_path / "lines").num_rows == 2
+
+
+def test_a_stream_gets_past_a_batch_in_which_every_row_fails(tmp_path):
+    parse_batch = function_of("streams.md", "parse_batch", tmp_path)
+    for batch_id, values in enumerate([["one"], ["2", "three"]]):
+        parse_batch(pa.table({"value": values}), batch_id)
+    kept = [pq.read_table(tmp_path / name)["value"] for name in ("refused", "numbers", "bad")]
+    assert [values.to_pylist() for values in kept] == [["one"], ["2"], ["three"]]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
