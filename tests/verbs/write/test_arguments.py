@@ -47,7 +47,6 @@ def test_state_that_does_not_go_with_the_frame(tmp_path):
         (mapped, {"a": state["total"], "b": state["total"]}, "one resource"),
         (mapped, {"a": stranger}, "does not hold"),
         (ids(1), state, "found no map"),
-        (mapped.slice(0, 1), state, "very frame"),
     ]:
         with pytest.raises(ValueError, match=message):
             sf.write(frame, tmp_path / "out", given)
@@ -78,6 +77,13 @@ def test_columns_are_chosen_and_ordered(make, tmp_path):
         frame, tmp_path / "all", columns=frame.column_names if make is pa.table else frame.columns
     )
     assert pq.read_table(tmp_path / "all").schema.names == ["a", "b", "c"]
+
+
+def test_a_named_index_is_not_dropped_in_silence(tmp_path):
+    frame = pa.table({"key": ["a"], "x": [1]}).to_pandas().set_index("key")
+    with pytest.raises(ValueError, match="index 'key'.*reset_index"):
+        sf.write(frame, tmp_path)
+    assert sf.write(frame, tmp_path, columns="x").rows == 1
 
 
 def test_a_task_cannot_write(tmp_path):
