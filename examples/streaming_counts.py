@@ -47,9 +47,8 @@ def count_words(spark: SparkSession, folder: Path, output: Path, follow: bool) -
         # Spark replays a batch unless this function returned. If the commit came first, the
         # output knows the batch's id, and the replay changes nothing.
         counted = sf.map_rows(tokenize, lines, schema="words long")
-        written = sf.write(counted, rows, {"counts": counts}, mode="append", batch_id=batch_id)
-        so_far = f"{written.rows:,} lines and {len(counts):,} distinct words so far"
-        print(f"Batch {batch_id}: {so_far}", flush=True)
+        sf.write(counted, rows, {"counts": counts}, mode="append", batch_id=batch_id)
+        print(f"Batch {batch_id}: {len(counts):,} distinct words so far", flush=True)
 
     stream = spark.readStream.option("maxFilesPerTrigger", 1).text(spark_path(str(folder)))
     stream = stream.select(utf8(stream.value, F.col("_metadata.file_path")).alias("line"))
