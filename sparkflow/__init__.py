@@ -29,6 +29,7 @@ else:
 __version__ = "0.1.0"
 
 __all__ = [
+    "CheckError",
     "Checkpoint",
     "CheckpointManager",
     "Distinct",

@@ -108,7 +108,11 @@ class ServerError(SparkflowError):
 
 
 class StorageError(SparkflowError, OSError):
-    """A checkpoint is not there, or its file system refuses a read or a write."""
+    """Stored data is not there, or its file system refuses a read or a write."""
+
+
+class NothingSavedError(StorageError, FileNotFoundError):
+    """A path has neither a checkpoint nor a commit of `write`."""
 
 
 class DamagedError(BadValueError):

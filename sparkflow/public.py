@@ -1,5 +1,6 @@
 """The public classes and functions, which `sparkflow` imports when one is first used."""
 
+from sparkflow.errors import CheckError as CheckError
 from sparkflow.errors import FunctionError as FunctionError
 from sparkflow.errors import NotInitializedError as NotInitializedError
 from sparkflow.errors import SparkflowError as SparkflowError

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sparkflow.errors import BadValueError, DamagedError, StorageError
+from sparkflow.errors import BadValueError, DamagedError, NothingSavedError, StorageError
 from sparkflow.files.stores.locating import Location
 
 NAME = "manifest.json"
@@ -84,7 +84,7 @@ def read(folder: Location) -> dict[str, Entry]:
             if folder.names()
             else "there is no such folder, or it is empty"
         )
-        raise StorageError(f"{folder} is not a checkpoint: {cause}")
+        raise NothingSavedError(f"{folder} is not a checkpoint or an output of sf.write: {cause}")
     data = place.read().to_pybytes()
     body = parse(place, data, FORMAT, VERSION)
     with blaming(place):

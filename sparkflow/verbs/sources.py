@@ -15,7 +15,14 @@ from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.tasks.functions.call_options import ERROR
 from sparkflow.verbs.visible_writes import may_write
 
-__all__ = ["error_columns", "input_files", "may_write", "note_error_column", "repeated_phases"]
+__all__ = [
+    "error_columns",
+    "input_files",
+    "keeps_successes",
+    "may_write",
+    "note_error_column",
+    "repeated_phases",
+]
 
 _error_names: set[str] = set()
 _ALIAS = re.compile(r"(?:\[|, )((?:(?!, )[^#\[\n])+)#\d+ AS ([^#\n]+)#")
@@ -54,6 +61,14 @@ def error_columns(frame: Frame) -> list[int]:
         if old in names and not re.fullmatch(r"c\d+", new):
             names.add(new)
     return [place for place in typed if frame.names[place] in names]
+
+
+def keeps_successes(frame: Frame, errors: list[int]) -> bool:
+    """Whether a frame's plan shows that no step chose its rows by these error columns."""
+    if not (isinstance(frame, SparkFrame) and errors):
+        return False
+    names = "|".join(map(re.escape, _error_names | {frame.names[place] for place in errors}))
+    return not re.search(rf"\b(Filter|Join) .*({names})#", analysis.text_of(frame.source))
 
 
 def _may_hold_errors(frame: Frame, place: int) -> bool:

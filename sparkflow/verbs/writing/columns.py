@@ -18,7 +18,8 @@ from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.outputs.contents import Dataset
 from sparkflow.files.outputs.runs import Staging
 from sparkflow.files.parquet.format import Format
-from sparkflow.verbs.origins import errors_of
+from sparkflow.verbs import sources
+from sparkflow.verbs.origins import errors_of, origin_of
 from sparkflow.verbs.writing.maps import field_of
 
 Names = str | Sequence[str]
@@ -68,7 +69,9 @@ class Columns:
         self.needed = list(dict.fromkeys([*chosen, *errors, *(every if quarantine else ())]))
         self.errors = tuple(map(self.needed.index, errors))
         # A filter may have chosen the rows that failed in an earlier map, to keep or to retry them.
-        fatal = errors if quarantine else _error_columns(frame, known.own)
+        is_derived = origin_of(frame.source) is None
+        unchosen = quarantine or (is_derived and sources.keeps_successes(frame, errors))
+        fatal = errors if unchosen else _error_columns(frame, known.own)
         self.fatal = tuple(map(self.needed.index, fatal))  # if every row has an error in these
         self.hide_successes = known.hide_successes
 

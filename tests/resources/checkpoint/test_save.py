@@ -158,7 +158,7 @@ def test_bad_arguments(tmp_path):
         (lambda: checkpoint.save(f"{tmp_path}/.."), "ends in no name"),
         (lambda: checkpoint.save(tmp_path / "file/c"), "cannot create .*file/c-1"),
         (lambda: checkpoint.save("nowhere://me:secret@x/c"), "(?s)^(?!.*secret).*nowhere://x/c"),
-        (lambda: sf.load(tmp_path / "absent"), "absent is not a checkpoint: there is no such"),
+        (lambda: sf.load(tmp_path / "absent"), "absent is not a checkpoint .*: there is no such"),
         (lambda: sf.load(tmp_path), "has no manifest.json"),
         (lambda: sf.map_rows(lambda x: checkpoint.save(tmp_path / "t"), row), "task cannot save"),
     ]:

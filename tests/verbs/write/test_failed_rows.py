@@ -139,6 +139,20 @@ def test_quarantined_rows_can_be_mapped_again(engine, tmp_path):
     assert_holds(tmp_path / "again", [2, 3], state)
 
 
+def test_a_derived_frame_of_failed_rows_is_written_only_if_it_chose_them(spark, tmp_path):
+    failed = counted(tally(), spark.range(0, 2, 1, 1), bad=[0, 1], on_error="column")
+    with pytest.raises(sf.CheckError, match="every row failed"):
+        sf.write(failed.select("id", "error").where("id >= 0"), tmp_path)
+    assert sf.write(failed.where("error is not null"), tmp_path).failed_rows == 2
+
+
+def test_a_path_with_no_commit_is_not_found(tmp_path):
+    with pytest.raises(sf.CheckError):
+        sf.write(pa.table({"id": [1]}), tmp_path, check=lambda written: False)
+    with pytest.raises(FileNotFoundError, match="not a checkpoint or an output"):
+        sf.load(tmp_path)
+
+
 def test_failed_rows_can_be_chosen_and_tried_again(spark, tmp_path):
     failed = counted(tally(), spark.range(0, 3, 1, 1), bad=[1], on_error="column").where("id = 1")
     again = counted(state := tally(), failed, on_error="column", error_column="later")
