@@ -15,7 +15,14 @@ from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.tasks.functions.call_options import ERROR
 from sparkflow.verbs.visible_writes import may_write
 
-__all__ = ["error_columns", "input_files", "may_write", "note_error_column", "repeated_phases"]
+__all__ = [
+    "error_columns",
+    "input_files",
+    "keeps_successes",
+    "may_write",
+    "note_error_column",
+    "repeated_phases",
+]
 
 _error_names: set[str] = set()
 _ALIAS = re.compile(r"(?:\[|, )((?:(?!, )[^#\[\n])+)#\d+ AS ([^#\n]+)#")
@@ -56,6 +63,14 @@ def error_columns(frame: Frame) -> list[int]:
     return [place for place in typed if frame.names[place] in names]
 
 
+def keeps_successes(frame: Frame, errors: list[int]) -> bool:
+    """Whether a frame's plan shows that no step chose its rows by these error columns."""
+    if not (isinstance(frame, SparkFrame) and errors):
+        return False
+    names = "|".join(map(re.escape, _error_names | {frame.names[place] for place in errors}))
+    return not re.search(rf"\b(Filter|Join) .*({names})#", analysis.text_of(frame.source))
+
+
 def _may_hold_errors(frame: Frame, place: int) -> bool:
     try:
         kind = frame.field(place).type
@@ -67,9 +82,12 @@ def _may_hold_errors(frame: Frame, place: int) -> bool:
 def _is_from_a_map(name: str, plan: str) -> bool:
     """Whether a map in a plan's text made a column, and did not just carry it from its input.
 
-    A map's result is renamed from `c0`, `c1` and so on, and its own error column comes last.
+    A map's result is renamed from `c0`, `c1` and so on, and its own error column comes last. A
+    checkpoint hides where its columns came from, so they all count.
     """
     column = rf"{re.escape(name)}#(\d+)"
+    if re.search(rf"LogicalRDD \[(.*, )?{column}", plan):
+        return True
     ends = {end for _, end in re.findall(rf"\bc\d+#\d+ AS {column}(\]?)", plan)}
     read = set(re.findall(rf"[\[, ]{column}", plan)) - set(re.findall(f" AS {column}", plan))
     return "]" in ends or bool(ends and not read)
