@@ -123,8 +123,8 @@ def test_a_stream_gets_past_a_batch_in_which_every_row_fails(tmp_path):
     parse_batch = function_of("streams.md", "parse_batch", tmp_path)
     for batch_id, values in enumerate([["one"], ["2", "three"]]):
         parse_batch(pa.table({"value": values}), batch_id)
-    rows = pq.read_table(tmp_path / "numbers").to_pylist()
-    assert {row["value"]: row["n"] for row in rows} == {"one": None, "2": 2, "three": None}
+    kept = [pq.read_table(tmp_path / name)["value"] for name in ("refused", "numbers", "bad")]
+    assert [values.to_pylist() for values in kept] == [["one"], ["2"], ["three"]]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
