@@ -11,27 +11,27 @@ from concurrent.futures import ThreadPoolExecutor
 import boto3  # noqa: F401  # or each process would import it
 
 import sparkflow as sf
+from tests import LONG
 from tests.resources.sharded.victim import forked
 from tests.support.clusters import Trace
 from tests.verbs.write.ledger import Ledger, numbers_of, table_of
 
-PROCESSES, THREADS = 3, 2
+PROCESSES, THREADS = 3 if LONG else 2, 2
 WRITERS = PROCESSES * THREADS
 
 
 def options_of(number):
-    """A round has plain appends, three of one batch, and an overwrite or a batch of its own."""
+    """A round has appends with one id and with none, and an overwrite or an id of its own."""
     round, writer = divmod(number, WRITERS)
     role = (writer + round) % WRITERS
-    if role == 0 and round % 2:
+    if role == 0 and round % 2 == 0:
         return "overwrite", None
-    return "append", f"own {round}" if role == 0 else round if role <= 3 else None
+    return "append", f"own {round}" if role == 0 else round if role <= WRITERS // 2 else None
 
 
-def write(ledger, number, trace):
+def write(ledger, mapped, number, trace):
     """False if it was an overwrite, and gave way to a commit that it had not seen."""
     mode, batch_id = options_of(number)
-    mapped = ledger.mapped(table_of(number))
     try:
         written = ledger.write(
             mapped, mode, batch_id=batch_id, check=lambda _: trace.add("checked", number)
@@ -53,8 +53,9 @@ def race(out, bad, trace, rounds):
         ledger = Ledger(out, bad)
         try:
             for round in range(rounds):
+                mapped = ledger.mapped(table_of(number := round * WRITERS + writer))
                 start.wait()
-                while not write(ledger, round * WRITERS + writer, trace):
+                while not write(ledger, mapped, number, trace):
                     pass
         except BaseException:
             start.abort()

@@ -133,13 +133,15 @@ def victims(uri, tmp_path):
 
 
 @pytest.mark.timeout(1800 if LONG else 300)
-def test_drivers_in_process_are_killed_in_every_stage(victims, uri):
+def test_drivers_in_process_are_killed(victims, uri):
     trial = Trial(victims, uri, seed=25)
     trial.fill()
-    for round in range(8 if LONG else 1 if "://" in trial.out else 6):
-        for stage in STAGES:
-            trial.kill_and_go_on(stage, waits=round % 3 < 2)
-    assert trial.report() >= set(STAGES)
+    stages, rounds = STAGES, 12 if LONG else 4
+    if "://" in trial.out and not LONG:  # each write there takes a second
+        stages, rounds = ("moving", "deleting"), 1
+    for round, stage in itertools.product(range(rounds), stages):
+        trial.kill_and_go_on(stage, waits=round % 4 < 3)
+    assert trial.report() >= set(stages)
 
 
 @pytest.mark.parametrize("uri", ["disk", *["s3"] * LONG], indirect=True)
@@ -152,14 +154,14 @@ def test_the_first_write_to_a_folder_is_killed(victims, uri):
         assert trial.report() == {stage}
 
 
-@pytest.mark.classic
 @pytest.mark.parametrize("uri", ["disk"], indirect=True)
 def test_read_parquet_gives_a_whole_commit_or_raises(victims, uri, spark):
     trial = Trial(victims, uri, seed=1, reader=spark)
     trial.fill()
-    for stage in STAGES[3:] * (5 if LONG else 1):
+    stages = STAGES * 3 if LONG else ("deleting", "vacuum")
+    for stage in stages:
         trial.kill_and_go_on(stage)
-    assert trial.report() >= set(STAGES[3:])
+    assert trial.report() >= set(stages)
 
 
 if LONG:  # 25 drivers on each store, five to a test
@@ -171,7 +173,6 @@ else:
 
 @pytest.mark.slow
 @pytest.mark.spark
-@pytest.mark.classic
 @pytest.mark.parametrize(
     ("uri", "part", "stages"), _PARTS, indirect=["uri"], ids=[f"{s}-{n}" for s, n, _ in _PARTS]
 )

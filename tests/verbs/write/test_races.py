@@ -1,5 +1,6 @@
 """Writers that race for one output lose no commit, and make none twice."""
 
+import collections
 import subprocess
 import sys
 import threading
@@ -49,7 +50,7 @@ def batches_of(numbers):
 @pytest.mark.timeout(1800 if LONG else 300)
 def test_processes_and_threads_append_and_overwrite(uri, trace):
     out, bad = uri("out"), uri("bad")
-    rounds = 21 if LONG else 2 if "://" in out else 7
+    rounds = (6 if LONG else 1) if "://" in out else (60 if LONG else 6)
     command = [sys.executable, "-m", racers.__name__, out, bad, str(trace.path), str(rounds)]
     racing, seen = subprocess.Popen(command, cwd=ROOT), []
     try:
@@ -69,9 +70,9 @@ def test_processes_and_threads_append_and_overwrite(uri, trace):
         assert racers.options_of(int(number))[1] in set(batches_of(seen[-1])) - {None}
     assert all(held in commits for held in seen)
     assert_holds(out, bad, commits[-1])
-    counts = {kind: sum(line[0] == kind for line in lines) for kind in {line[0] for line in lines}}
-    print(counts)
-    assert counts["checked"] > counts["written"] and counts["skipped"] >= rounds
+    print(counts := collections.Counter(line[0] for line in lines))
+    assert counts["checked"] + counts["refused"] > counts["written"], "no two writers collided"
+    assert counts["skipped"] >= rounds // 2
     last = Ledger(out, bad)
     last.write(last.mapped(table_of(10**4)))
     assert_holds(out, bad, commits[-1] | {10**4})

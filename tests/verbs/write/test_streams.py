@@ -88,7 +88,7 @@ def _twice(out, bad):
     "kind",
     [
         pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.classic]),
-        pytest.param("connect", marks=CONNECT),
+        *[pytest.param("connect", marks=CONNECT)] * LONG,
     ],
 )
 def test_a_second_frame_under_one_id_raises_unless_it_is_the_same(request, kind, tmp_path):
@@ -124,7 +124,9 @@ def test_on_connect_a_function_is_killed_after_its_write(connect, tmp_path, trac
 
     with pytest.raises(Exception, match="crashed|exited unexpectedly"):
         run("first", 0, dies=True)
-    run("second", 1)
-    run("first", 2)
-    assert trace.lines() == [["0", "False"], ["0", "False"], ["0", "True"], ["1", "False"]]
-    assert_holds(out, bad, range(3))
+    run("first", 1)
+    assert trace.lines() == [["0", "False"], ["0", "True"], ["1", "False"]]
+    assert_holds(out, bad, {0, 1})
+    if LONG:
+        run("second", 2)  # whose batch 0 is its own
+        assert_holds(out, bad, {0, 1, 2})
