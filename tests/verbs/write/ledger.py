@@ -68,7 +68,7 @@ def _opened(uri):
     return fs.FileSystem.from_uri(str(uri))
 
 
-def files_in(uri):
+def _files_in(uri):
     """The size of every file in a folder, by its path from there."""
     system, path = _opened(uri)
     found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
@@ -91,3 +91,16 @@ def assert_holds(out, bad, numbers):
     assert {row["id"]: row["points"] for row in rows} == stored_points(out)
     assert all(row["side"] == row["id"] % 2 for row in rows)
     assert {row["error"]["message"] for row in failed} == {"bad luck"}
+
+
+def assert_tidy(uri):
+    """Only the last two commits are left. A lease that was cut short at birth names no process."""
+    files = _files_in(uri)
+    hidden = {path: size for path, size in files.items() if path.startswith("_sparkflow/")}
+    staged = {path: size for path, size in hidden.items() if "/_runs/" in path}
+    assert all(path.endswith(".lease") and not size for path, size in staged.items()), staged
+    assert not [path for path in hidden if path.endswith((".draft", ".ticket"))]
+    assert sum(path.endswith(".json") for path in hidden) <= 2
+    tries = {tuple(path.split("-")[1:3]) for path in hidden if "/_state/" in path}
+    assert len(tries) <= 3, hidden  # those of the two, and the one that stored the starting value
+    assert "_SUCCESS" in files

@@ -4,10 +4,12 @@ import collections
 import contextlib
 import itertools
 import random
+from unittest import mock
 
 import pytest
 
 import sparkflow as sf
+from sparkflow.engines.spark.parquet import outputs
 from tests import LONG
 from tests.files.stores.s3 import bucket, s3  # noqa: F401
 from tests.verbs.write import ledger
@@ -24,6 +26,7 @@ class Trial:
         self.numbers = itertools.count()
         self.held, self.committed = set(), set()  # the writes in the output, now and ever
         self.points = {}  # the state, as it was last seen
+        self.failed = []  # the ids in the quarantine, for each commit that was seen
         self.steps = collections.Counter()  # in each stage of an overwrite
         self.landed = collections.Counter()
 
@@ -49,7 +52,7 @@ class Trial:
         ledger.assert_holds(self.out, self.bad, self.held)
         if not skips:
             for uri in (self.out, self.bad):
-                assert_tidy(ledger.files_in(uri))
+                ledger.assert_tidy(uri)
 
     def kill(self, stage, mode, batch_id=None, waits=True):
         """Kill a write at a random step of a stage, or soon after. True if it had committed."""
@@ -65,7 +68,7 @@ class Trial:
             ids = [row["id"] for row in ledger.visible_rows(uri)]
             assert ledger.numbers_of(ids) <= self.committed and len(set(ids)) == len(ids)
         if self.reader is not None:
-            self._read_with_spark(whole=landed in ("vacuum", "returned"))
+            self._read_with_spark(whole=landed in ("tasks", "state", "vacuum", "returned"))
         return self.held == new
 
     def _see_state(self, *allowed):
@@ -75,16 +78,25 @@ class Trial:
             if self.committed:
                 raise
             points = {}
-        assert (held := ledger.numbers_of(points)) in allowed
+        held = ledger.numbers_of(points)
+        assert held in allowed
         kept = {id: won for id, won in self.points.items() if id // ledger.ROWS in held}
         assert kept == {id: won for id, won in points.items() if id // ledger.ROWS in self.held}
         self.points, self.held, self.committed = points, held, self.committed | held
+        self.failed.append(
+            [id for n in sorted(held) for id in ledger.ids_of(n) if id not in points]
+        )
 
     def _read_with_spark(self, whole):
-        """It gives the rows of the commit whose state was seen, or raises if they are not `whole`."""
-        with contextlib.suppress(*[] if whole else [sf.SparkflowError]):
-            rows = sf.read_parquet(self.reader, self.out).select("id", "points").collect()
-            assert sorted(map(tuple, rows)) == sorted(self.points.items())
+        """Each folder gives one commit, or raises unless it is `whole`. The quarantine may lag."""
+        refusals = [] if whole else [sf.SparkflowError]
+        with mock.patch.object(outputs, "_PAUSES", ()):  # no writer is worth waiting for
+            with contextlib.suppress(*refusals):
+                rows = sf.read_parquet(self.reader, self.out).select("id", "points").collect()
+                assert sorted(map(tuple, rows)) == sorted(self.points.items())
+            with contextlib.suppress(*refusals):
+                ids = sorted(row.id for row in sf.read_parquet(self.reader, self.bad).collect())
+                assert ids in self.failed[-1 if whole else -3 :]
 
     def kill_and_go_on(self, stage, waits=True):
         """One kill, and the next driver's write. That one repeats a batch that had an id."""
@@ -104,18 +116,6 @@ class Trial:
         """Where the kills landed, and which commit they left. `pytest -rP` shows it."""
         print(f"{self.landed.total()} kills:", dict(sorted(self.landed.items())))
         return {stage for stage, _ in self.landed}
-
-
-def assert_tidy(files):
-    """Only the last two commits are left. A lease that was cut short at birth names no process."""
-    hidden = {path: size for path, size in files.items() if path.startswith("_sparkflow/")}
-    staged = {path: size for path, size in hidden.items() if "/_runs/" in path}
-    assert all(path.endswith(".lease") and not size for path, size in staged.items()), staged
-    assert not [path for path in hidden if path.endswith((".draft", ".ticket"))]
-    assert sum(path.endswith(".json") for path in hidden) <= 2
-    tries = {tuple(path.split("-")[1:3]) for path in hidden if "/_state/" in path}
-    assert len(tries) <= 3, hidden  # those of the two, and the one that stored the starting value
-    assert "_SUCCESS" in files
 
 
 @pytest.fixture(params=["disk", "s3"])

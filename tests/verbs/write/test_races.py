@@ -17,12 +17,12 @@ from tests.verbs.write import racers
 from tests.verbs.write.ledger import (
     Ledger,
     assert_holds,
-    files_in,
+    assert_tidy,
     numbers_of,
     stored_points,
     table_of,
 )
-from tests.verbs.write.test_kills import assert_tidy, uri  # noqa: F401
+from tests.verbs.write.test_kills import uri  # noqa: F401
 
 
 def history(lines):
@@ -48,7 +48,7 @@ def batches_of(numbers):
 
 
 @pytest.mark.timeout(1800 if LONG else 300)
-def test_processes_and_threads_append_and_overwrite(uri, trace):
+def test_processes_and_threads_append_and_overwrite(uri, trace):  # noqa: F811
     out, bad = uri("out"), uri("bad")
     rounds = (6 if LONG else 1) if "://" in out else (60 if LONG else 6)
     command = [sys.executable, "-m", racers.__name__, out, bad, str(trace.path), str(rounds)]
@@ -76,8 +76,8 @@ def test_processes_and_threads_append_and_overwrite(uri, trace):
     last = Ledger(out, bad)
     last.write(last.mapped(table_of(10**4)))
     assert_holds(out, bad, commits[-1] | {10**4})
-    assert_tidy(files_in(out))
-    assert_tidy(files_in(bad))
+    assert_tidy(out)
+    assert_tidy(bad)
 
 
 def at_once(ledgers, mode):
@@ -94,7 +94,7 @@ def at_once(ledgers, mode):
     return [future.exception() for future in futures]
 
 
-def test_one_of_several_first_writers_wins(uri):
+def test_one_of_several_first_writers_wins(uri):  # noqa: F811
     errors = at_once([Ledger(uri("out"), uri("bad")) for _ in range(3)], "error")
     (winner,) = (number for number, error in enumerate(errors) if error is None)
     for error in filter(None, errors):
