@@ -1,6 +1,7 @@
 """A job whose rows and state can be compared row by row, although both are random."""
 
 import random
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -94,12 +95,14 @@ def assert_holds(out, bad, numbers):
 
 
 def assert_tidy(uri):
-    """Only the last two commits are left. A lease that was cut short at birth names no process."""
+    """Only the last two commits are left, and no file of a run that has ended.
+
+    An empty draft of a lease names no process, so it goes only when it is old.
+    """
     files = _files_in(uri)
-    hidden = {path: size for path, size in files.items() if path.startswith("_sparkflow/")}
-    staged = {path: size for path, size in hidden.items() if "/_runs/" in path}
-    assert all(path.endswith(".lease") and not size for path, size in staged.items()), staged
-    assert not [path for path in hidden if path.endswith((".draft", ".ticket"))]
+    unsigned = [path for path, size in files.items() if ".lease." in path and not size]
+    hidden = [path for path in files if path.startswith("_sparkflow/") and path not in unsigned]
+    assert not [path for path in hidden if re.search(r"/_runs/|/_queue/|\.draft$", path)]
     assert sum(path.endswith(".json") for path in hidden) <= 2
     tries = {tuple(path.split("-")[1:3]) for path in hidden if "/_state/" in path}
     assert len(tries) <= 3, hidden  # those of the two, and the one that stored the starting value

@@ -73,7 +73,7 @@ class Watch:
 
 
 def _stage_after(stage, action, path):
-    if action == "write" and path.endswith(".lease"):
+    if action == "create" and path.endswith(".lease"):
         return "tasks"
     if stage in ("repair", "vacuum"):
         return stage

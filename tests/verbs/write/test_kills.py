@@ -59,7 +59,7 @@ class Trial:
         steps = ledger.ROWS if self.on_spark and stage == "tasks" else self.steps[stage]
         moment = {"stage": stage, "steps": self.random.randrange(steps), "waits": waits}
         _, new = self._order(mode, batch_id, moment)
-        self.victims.kill(0 if waits else self.random.uniform(0, 0.005))
+        self.victims.kill(0 if waits else self.random.uniform(0, 0.002))
         landed = ["repair", *self.victims.stages()][-1]
         allowed = {"repair": [self.held], "tasks": [self.held], "state": [self.held]}
         self._see_state(*allowed.get(landed, [self.held, new] if landed == "manifest" else [new]))
