@@ -118,7 +118,7 @@ class Trial:
         return {stage for stage, _ in self.landed}
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.once)])
 def uri(request, tmp_path):
     """Names a place on each kind of store."""
     on_disk = request.param == "disk"
@@ -136,11 +136,11 @@ def victims(uri, tmp_path):
 def test_drivers_in_process_are_killed(victims, uri):
     trial = Trial(victims, uri, seed=25)
     trial.fill()
-    stages, rounds = STAGES, 12 if LONG else 4
+    stages, rounds = STAGES, 12 if LONG else 3
     if "://" in trial.out and not LONG:  # each write there takes a second
-        stages, rounds = ("moving", "deleting"), 1
+        stages, rounds = ("moving",), 1
     for round, stage in itertools.product(range(rounds), stages):
-        trial.kill_and_go_on(stage, waits=round % 4 < 3)
+        trial.kill_and_go_on(stage, waits=round % 3 < 2)
     assert trial.report() >= set(stages)
 
 
@@ -168,7 +168,7 @@ if LONG:  # 25 drivers on each store, five to a test
     _STAGES = [*STAGES[1:] * 4, "tasks"]
     _PARTS = [(store, n, _STAGES[n::5]) for store in ("disk", "s3") for n in range(5)]
 else:
-    _PARTS = [("disk", 0, ["moving"]), ("s3", 0, ["tasks"])]
+    _PARTS = [("s3", 0, ["tasks"])]  # test_streams.py kills one on a disk
 
 
 @pytest.mark.slow

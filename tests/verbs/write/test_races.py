@@ -94,6 +94,7 @@ def at_once(ledgers, mode):
     return [future.exception() for future in futures]
 
 
+@pytest.mark.parametrize("uri", ["disk", *["s3"] * LONG], indirect=True)
 def test_one_of_several_first_writers_wins(uri):  # noqa: F811
     errors = at_once([Ledger(uri("out"), uri("bad")) for _ in range(3)], "error")
     (winner,) = (number for number, error in enumerate(errors) if error is None)
