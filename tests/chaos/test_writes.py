@@ -56,6 +56,6 @@ def test_rows_dealt_anew_after_a_lost_executor_are_written_once(unaware, trace, 
     assert sum(trace.numbers()) >= 2 * 320, "the write was not done again"
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [8, 13, 19, 23])
 def test_a_little_chaos(spark, seed):
     WriteJob(spark, seed).run()
