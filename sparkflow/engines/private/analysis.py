@@ -1,8 +1,9 @@
-"""A frame's analysed plan, which still has all that a cache or the optimizer would hide."""
+"""What a write asks of a frame's plan. The analysed one has what a cache would hide."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import threading
 from typing import Any
 
@@ -47,6 +48,14 @@ def text_of(frame: DataFrame) -> str:
 
 
 @checked
+def has_shuffle(frame: DataFrame) -> bool:
+    """Whether the physical plan of a frame of Spark Connect may have a shuffle."""
+    relation = requests.relation_of(frame)
+    text: str = _analyze(frame, relation, "explain", explain_mode="simple").explain_string
+    return "Exchange" in text.replace("BroadcastExchange", "") or "ExistingRDD" in text
+
+
+@checked
 def files_behind(frame: DataFrame) -> set[str]:
     """The URIs of the files of every source in a frame's plan."""
     if not is_remote(frame):
@@ -84,4 +93,5 @@ def _files_of(frame: DataFrame, node: plans.Node) -> list[str]:
     if "inputFiles" not in dir(source):
         return []
     packages: Any = frame.sparkSession.sparkContext._jvm
-    return list(filter(None, packages.java.lang.String.join("\n", source.inputFiles()).split("\n")))
+    mapper = packages.com.fasterxml.jackson.databind.ObjectMapper()  # one call for the whole list
+    return list(json.loads(mapper.writeValueAsString(source.inputFiles())))
