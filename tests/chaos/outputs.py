@@ -95,10 +95,6 @@ class Stored:
         """Each id is there once, and every account of the state is the total of those rows."""
         kept, rejected = self.rows()
         rows = kept + rejected
-        found, wanted = collections.Counter(row["id"] for row in rows), collections.Counter(ids)
-        assert found == wanted, (
-            f"{(wanted - found).total()} ids are missing, and {(found - wanted).total()} are extra"
-        )
         assert self.files()[0] == sorted(written.files), "the commit lists other files"
         failed = [row for row in rows if row.get("error0") or row.get("error1")]
         assert (written.rows, written.failed_rows) == (len(kept), len(failed))
@@ -114,6 +110,10 @@ class Stored:
             assert values.keys() == totals.state.keys()
             wrong = [key for key, value in _plain(values).items() if value != expected[key]]
             assert not wrong, f"in {name}, {wrong} are not the totals of the stored rows"
+        found, wanted = collections.Counter(row["id"] for row in rows), collections.Counter(ids)
+        assert found == wanted, (
+            f"{(wanted - found).total()} ids are missing, and {(found - wanted).total()} are extra"
+        )
 
 
 def _totals_of(rows, width):
