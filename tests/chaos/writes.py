@@ -104,7 +104,9 @@ class WriteJob(Job):
             source = SHAKEN[self.shaken](source, self.partitions)
         if self.change:
             has = CHANGES[self.change]
-            source = source.where(F.udf(lambda id: has(id, len(turns.lines())), "boolean")("id"))
+            present = F.udf(lambda id: has(id, len(turns.lines())), "boolean")
+            # Otherwise Spark filters before a shuffle, which then keeps the rows of the first turn.
+            source = source.where(present.asNondeterministic()("id"))
         return source.withColumn("group", F.col("id") % 11) if self.maps[0] == "groups" else source
 
     def _striking(self, trace, turns):
