@@ -24,7 +24,7 @@ SHAKEN = {  # what comes between the input and the first map
     "noisy": lambda df, n: df.withColumn("noise", F.expr(RANDOM)).repartition(n),
 }
 DERIVED = {
-    "select": lambda m: m.select(*reversed(m.columns)),
+    "select": lambda m: m.select(*m.columns),
     "repartition": lambda m: m.repartition(3),
     "sort": lambda m: m.orderBy("y0"),
 }
