@@ -96,7 +96,7 @@ def test_every_place_agrees_with_a_python_fold(name, keys, seed):
     values = np.random.default_rng(seed).integers(1, 2**40, (len(keys), *shape))
     expected = {k: functools.reduce(plain, values[np.equal(keys, k)].tolist()) for k in set(keys)}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sparkflow.engines.local.frame._BATCH_ROWS", 3)
+        patch.setattr("sparkflow.engines.local.frame.BLOCK_ROWS", 3)
         for place, run in everywhere(merge, keys, values, plain).items():
             assert run() == expected, place
 

@@ -161,7 +161,7 @@ def test_aggregate_agrees_with_numpy_when_it_spills(rows, rule, with_function):
         names=list("jkx"),
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sparkflow.engines.local.frame._BATCH_ROWS", 3)
+        patch.setattr("sparkflow.engines.local.frame.BLOCK_ROWS", 3)
         patch.setattr(aggregation, "CHUNK_BYTES", 150)
         patch.setattr(aggregation, "HELD_BYTES", 200)
         how = (lambda x: {"x": numpy(x)}, rule) if with_function else ({"x": rule}, None)

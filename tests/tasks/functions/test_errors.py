@@ -77,7 +77,7 @@ def test_the_error_names_the_partition_and_the_row(engine):
 def test_a_row_is_numbered_within_its_partition(monkeypatch, options):
     if "compile" in options:
         pytest.importorskip("numba")
-    monkeypatch.setattr("sparkflow.engines.local.frame._BATCH_ROWS", 4)
+    monkeypatch.setattr("sparkflow.engines.local.frame.BLOCK_ROWS", 4)
     with pytest.raises(sf.FunctionError, match=r"partition 2, at the row id=27 \(row number 7\)"):
         sf.map_rows(lambda id: 1 // (id - 27), MANY, schema="y long", **options)
 

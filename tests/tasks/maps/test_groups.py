@@ -15,7 +15,7 @@ FRAME = pa.table({"k": ["a", "b", "a", "c", "a"], "x": [3, 5, 1, None, 2]})
 
 @pytest.fixture
 def small_batches(engine, monkeypatch):
-    monkeypatch.setattr("sparkflow.engines.local.frame._BATCH_ROWS", 3)
+    monkeypatch.setattr("sparkflow.engines.local.frame.BLOCK_ROWS", 3)
     name = "spark.sql.execution.arrow.maxRecordsPerBatch"
     if spark := getattr(engine, "spark", None):
         spark.conf.set(name, "3")
