@@ -1,11 +1,12 @@
 """`sf.write` under faults, on the shared clusters."""
 
+import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions as F
 
 import sparkflow as sf
 from tests.chaos.outputs import Stored, Totals
-from tests.chaos.writes import RANDOM, WriteJob, random_map
+from tests.chaos.writes import RANDOM, SHAKEN, WriteJob, random_map
 from tests.support.clusters import Trace, own_executor
 from tests.support.engines import CONNECT
 
@@ -54,6 +55,20 @@ def test_rows_dealt_anew_after_a_lost_executor_are_written_once(unaware, trace, 
     assert 1 in deals.numbers(), "Spark did not deal the rows again"
     stored.require_exact(written, totals, range(320))
     assert sum(trace.numbers()) >= 2 * 320, "the write was not done again"
+
+
+def test_a_stage_between_two_shuffles_that_ran_again_loses_no_row(spark, trace, tmp_path):
+    """Spark's own writer loses and doubles rows here."""
+
+    def strike(id):
+        if trace.first():
+            own_executor().kill()
+        return {"id": id}
+
+    dealt = SHAKEN["redealt"](spark.range(0, 60, 1, 6).repartition(6).limit(10**6), 6)
+    grouped = sf.map_groups(strike, dealt.withColumn("k", F.col("id") % 11), "k", schema="id long")
+    sf.write(grouped, tmp_path / "out")
+    assert sorted(pq.read_table(tmp_path / "out")["id"].to_pylist()) == list(range(60))
 
 
 @pytest.mark.parametrize("seed", [8, 13, 19, 23])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 
@@ -12,6 +13,14 @@ from sparkflow.engines.classic.cluster import ClassicCluster
 from sparkflow.engines.frame import Output
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet.direct import Feed
+
+
+class Shuffled(NamedTuple):
+    """Rows whose shuffles have run, the plan that would run them anew, and what was lost before."""
+
+    rows: DataFrame
+    plan: DataFrame
+    lost_executors: int
 
 
 class FixedInput(ABC):
@@ -39,7 +48,7 @@ class FixedInput(ABC):
     ) -> DataFrame:
         """`frame.map` of every partition, with receipts. The task gets the places `carried`."""
 
-    def shuffled(self) -> DataFrame | None:
+    def shuffled(self) -> Shuffled | None:
         """All its rows without the two last columns, if fixing them has run any shuffle."""
         return None
 

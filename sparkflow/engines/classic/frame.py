@@ -15,6 +15,7 @@ from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.receipts import ReceiptLog
+from sparkflow.commit.writing.task import Pieces, WriteTask
 from sparkflow.engines.classic.cache_blocks.driver import Blocks
 from sparkflow.engines.classic.cache_blocks.task import Work
 from sparkflow.engines.classic.cluster import ClassicCluster
@@ -24,7 +25,7 @@ from sparkflow.engines.classic.pinned_phase import PinnedPhase
 from sparkflow.engines.classic.sampling import first_rows
 from sparkflow.engines.classic.splits import SplitInput
 from sparkflow.engines.frame import Found, Frame, Output
-from sparkflow.engines.private import rdds, scheduler
+from sparkflow.engines.private import graphs, rdds, scheduler
 from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.frame import SparkFrame
@@ -38,6 +39,7 @@ class ClassicFrame(SparkFrame):
     """A DataFrame of classic Spark."""
 
     cluster: ClassicCluster
+    _lost_before: int | None = None  # executors, before the shuffles of a write's next try
 
     def first_rows(self, rows: int) -> DataFrame:
         with self.cluster.job("sample rows"):
@@ -74,14 +76,28 @@ class ClassicFrame(SparkFrame):
         return blocks.run(work, range(blocks.input.count), title)
 
     def after_shuffles(self, pinned: PhaseInput | None) -> Frame | None:
-        if not isinstance(pinned, PinnedPhase) or (rows := pinned.source.shuffled()) is None:
+        if not isinstance(pinned, PinnedPhase) or (shuffled := pinned.source.shuffled()) is None:
             return None
-        return self.wrap(wire.chosen(rows, pinned.carried))
+        frame = ClassicFrame(self.cluster, wire.chosen(shuffled.rows, pinned.carried))
+        frame.unpinned = ClassicFrame(self.cluster, wire.chosen(shuffled.plan, pinned.carried))
+        frame._lost_before = shuffled.lost_executors
+        return frame
+
+    def write(self, task: WriteTask, columns: list[int], title: str) -> Pieces:
+        if self._lost_before is None:
+            self._lost_before = graphs.lost_executors(self.cluster.sc)
+        return super().write(task, columns, title)
 
     def restarted(self, attempts: list[Attempt]) -> bool | None:
+        """A lost executor may also have had Spark run a part of a stage between two shuffles."""
+        sc, before = self.cluster.sc, self._lost_before or 0
+        self._lost_before = graphs.lost_executors(sc)
+        shuffles = self.unpinned is not None or rdds.partitions(self.source) is None
+        if shuffles and graphs.has_lost_executors(sc, before):
+            return None
         if super().restarted(attempts) is False:
             return False
-        started = scheduler.stage_attempts(self.cluster.sc, attempts[0].stage)
+        started = scheduler.stage_attempts(sc, attempts[0].stage)
         return None if started is None else started > 1
 
     def track(self, mapped: DataFrame, phase: Phase) -> None:  # type: ignore[override]

@@ -11,9 +11,9 @@ from pyspark.sql import functions as sql
 from sparkflow.arrays.columns.batches import wire_name
 from sparkflow.commit.map_task import MapTask
 from sparkflow.engines.classic.cluster import ClassicCluster
-from sparkflow.engines.classic.fixed import FixedInput
+from sparkflow.engines.classic.fixed import FixedInput, Shuffled
 from sparkflow.engines.frame import Output
-from sparkflow.engines.private import plans, rdds, scheduler
+from sparkflow.engines.private import graphs, plans, rdds, scheduler
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet.direct import Feed
 from sparkflow.engines.spark.row_hash import row_hash
@@ -31,6 +31,7 @@ class PinnedInput(FixedInput):
                 "fills state, or cache_blocks, has fixed its partitions; pass the frame from "
                 "before observe(), and observe the last mapped frame instead"
             )
+        self._lost_before = graphs.lost_executors(cluster.sc)
         with cluster.job("fix the input's partitions"):
             self._rdd = rdds.PinnedRdd(frame)
         self._source, self._fields, self._hashed = frame, frame.schema.fields, hashed
@@ -64,8 +65,10 @@ class PinnedInput(FixedInput):
     def only(self, partitions: Sequence[int], places: list[int] | None = None) -> Feed:
         return Feed(self._tagged(self._rdd.only(partitions), places))
 
-    def shuffled(self) -> DataFrame | None:
-        return self._rdd.frame() if rdds.partitions(self._source) is None else None
+    def shuffled(self) -> Shuffled | None:
+        if rdds.partitions(self._source) is not None:
+            return None
+        return Shuffled(self._rdd.frame(), self._source, self._lost_before)
 
     def reads_once(self, stage: int) -> bool:
         return self._rdd.is_read_once(stage)

@@ -101,7 +101,15 @@ def killed_tasks(sc: SparkContext, stage: int) -> int:
 
 
 @checked
-def has_lost_executors(sc: SparkContext) -> bool:
-    """Whether the record has an executor that is no longer alive."""
+def lost_executors(sc: SparkContext) -> int:
+    """How many executors the record has that are no longer alive. It may be a little behind."""
     store = _store(sc)
-    return bool(store.executorList(False).size() > store.executorList(True).size())
+    return int(store.executorList(False).size() - store.executorList(True).size())
+
+
+def has_lost_executors(sc: SparkContext, before: int = 0) -> bool:
+    """Whether an executor may have gone since `lost_executors` gave a number."""
+    if not catch_up(sc):
+        return True
+    most = int(sc.getConf().get("spark.ui.retainedDeadExecutors", "100"))
+    return (now := lost_executors(sc)) > before or now >= most

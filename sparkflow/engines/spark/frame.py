@@ -42,6 +42,7 @@ class SparkFrame(Frame):
 
     cluster: SparkCluster
     source: DataFrame
+    unpinned: SparkFrame | None = None  # the same rows, if these come from shuffles that have run
 
     def __init__(self, cluster: SparkCluster, source: DataFrame) -> None:
         self.cluster, self.source = cluster, source
@@ -222,11 +223,13 @@ class SparkFrame(Frame):
         if (rows := self.direct(columns, None, title)) is not None:
             return writing.from_splits(self.cluster, rows, columns, task, title)
         if (key := tuple(columns)) not in self._sent:
-            self._sent[key] = writing.JvmRows(self.cluster, self.outgoing(columns))
+            sent = self.outgoing(columns)
+            fresh = self.unpinned.outgoing(columns) if self.unpinned else sent
+            self._sent[key] = writing.JvmRows(self.cluster, sent, fresh)
         return self._sent[key].write(task, title, self.restarted)
 
     def restarted(self, attempts: list[writing.Attempt]) -> bool | None:
-        """Whether the stage of some tasks was started more than once; None if that is not known.
+        """Whether a stage ran again amid the job of some tasks; None if that is not known.
 
         Other tasks would have begun among them, to make their input again.
         """

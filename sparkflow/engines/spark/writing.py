@@ -37,7 +37,7 @@ class Attempt:
     serial: int  # among all the tasks of the application
 
 
-# Whether the stage of some attempts was started more than once; None if that cannot be known.
+# Whether a stage ran again amid the job of some attempts; None if that cannot be known.
 Restarted = Callable[[list[Attempt]], bool | None]
 
 
@@ -53,10 +53,13 @@ def from_splits(
 
 
 class JvmRows:
-    """The rows of a frame whose columns have wire names and types, for each try of one write."""
+    """The rows of a frame whose columns have wire names and types, for each try of one write.
 
-    def __init__(self, cluster: SparkCluster, rows: DataFrame) -> None:
-        self._cluster, self._rows = cluster, rows
+    `fresh` has the same rows, and runs all their shuffles anew. It takes over at the first doubt.
+    """
+
+    def __init__(self, cluster: SparkCluster, rows: DataFrame, fresh: DataFrame) -> None:
+        self._cluster, self._rows, self._fresh = cluster, rows, fresh
         self._fields = rows.schema.fields
         self._hashes = row_hash(self._fields)
 
@@ -70,6 +73,7 @@ class JvmRows:
         except Exception as error:
             if _NO_ROLLBACK not in str(error):
                 raise
+            self._rows = self._fresh
             raise UnsureError(
                 "Spark lost a part of a shuffle that it cannot make again as it was; "
                 "checkpoint() the input"
@@ -79,6 +83,7 @@ class JvmRows:
         def is_whole() -> bool:
             if not got or (doubt := restarted([attempt for _, attempt in got])) is False:
                 return True
+            self._rows = self._fresh
             read = sum(piece.read_rows for piece in pieces), sum(p.digest for p in pieces) & WORD
             with self._cluster.job("write: check the input"):
                 if read == content_of(self._rows, self._hashes):

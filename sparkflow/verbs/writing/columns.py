@@ -140,8 +140,8 @@ def require_same(there: Dataset, new: Dataset, what: str) -> None:
     for old, own in itertools.zip_longest(_stored(there), _stored(new), fillvalue="no more"):
         if old != own:
             raise BadValueError(
-                f"this append has other columns than {what}: {own} where that has {old}; cast "
-                "them, choose and order them with columns=, or use mode='overwrite'"
+                f"this append has other columns than {what}: {own} where that has {old}; give "
+                "it the same columns, types and order, or use mode='overwrite'"
             )
 
 
