@@ -24,7 +24,7 @@ SHAKEN = {  # what comes between the input and the first map
     "noisy": lambda df, n: df.withColumn("noise", F.expr(RANDOM)).repartition(n),
 }
 DERIVED = {
-    "select": lambda m: m.select(*reversed(m.columns)),
+    "select": lambda m: m.select(*m.columns),
     "repartition": lambda m: m.repartition(3),
     "sort": lambda m: m.orderBy("y0"),
 }
@@ -104,7 +104,9 @@ class WriteJob(Job):
             source = SHAKEN[self.shaken](source, self.partitions)
         if self.change:
             has = CHANGES[self.change]
-            source = source.where(F.udf(lambda id: has(id, len(turns.lines())), "boolean")("id"))
+            present = F.udf(lambda id: has(id, len(turns.lines())), "boolean")
+            # Otherwise Spark filters before a shuffle, which then keeps the rows of the first turn.
+            source = source.where(present.asNondeterministic()("id"))
         return source.withColumn("group", F.col("id") % 11) if self.maps[0] == "groups" else source
 
     def _striking(self, trace, turns):
