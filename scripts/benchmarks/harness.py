@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,40 @@ import psutil
 
 WORKLOADS: dict[str, Callable[[], None]] = {}
 _WARM_RUNS, _WARM_SECONDS = 8, 8.0  # a new JVM takes several runs to compile a job's code
+_SLOW_SECONDS = 8.0
 
 
 def workload(function: Callable[[], None]) -> Callable[[], None]:
     """Register a workload under its function's name."""
     WORKLOADS[function.__name__] = function
     return function
+
+
+def _timed(contender: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = contender()
+    return time.perf_counter() - start, result
+
+
+def _warm(contender: Callable[[], Any]) -> None:
+    until = time.perf_counter() + _WARM_SECONDS
+    for _ in range(_WARM_RUNS):
+        contender()
+        if time.perf_counter() > until:
+            return
+
+
+def _checked(
+    contenders: dict[str, Callable[[], Any]], same: Callable[[Any, Any], None]
+) -> dict[str, float]:
+    """Run each once, and compare its result with the first's. Gives their seconds."""
+    (first, ours), *others = contenders.items()
+    seconds = {}
+    seconds[first], expected = _timed(ours)
+    for name, contender in others:
+        seconds[name], result = _timed(contender)
+        same(result, expected)
+    return seconds
 
 
 def compare(
@@ -28,31 +56,26 @@ def compare(
     repeats: int = 3,
     same: Callable[[Any, Any], None] = np.testing.assert_array_equal,
     tidy: Callable[[], None] = lambda: None,
+    small: Iterable[Callable[[], Any]] = (),
 ) -> dict[str, float]:
     """Print and return each contender's median seconds. Ratios are against the first.
 
-    Once the results are checked, `tidy` is called before each run, and is not timed.
+    `tidy` is called before each timed run. Long jobs give `small`, the same contenders on less
+    input. They are then warmed by those and by the run that is checked, and a slow one is timed
+    only once.
     """
-
-    def timed(contender: Callable[[], Any]) -> float:
-        tidy()
-        start = time.perf_counter()
-        contender()
-        return time.perf_counter() - start
-
-    first, *others = contenders
-    expected = contenders[first]()
-    for name in others:
-        same(contenders[name](), expected)
-    for contender in contenders.values():
-        spent = 0.0
-        for _ in range(_WARM_RUNS):
-            if (spent := spent + timed(contender)) > _WARM_SECONDS:
-                break
+    first, small = next(iter(contenders)), list(small)
+    for contender in small:
+        _warm(contender)
+    checked = _checked(contenders, same)
+    for contender in () if small else contenders.values():
+        _warm(contender)
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, contender in contenders.items():
-            times[name].append(timed(contender))
+            if not (small and times[name] and checked[name] > _SLOW_SECONDS):
+                tidy()
+                times[name].append(_timed(contender)[0])
     medians = {name: statistics.median(seconds) for name, seconds in times.items()}
     print(f"  {title}")
     for name, seconds in medians.items():

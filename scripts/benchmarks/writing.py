@@ -7,8 +7,8 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -114,9 +114,27 @@ def _input(job: Job) -> Path:
     return source
 
 
-def _compare(title: str, job: Job, ways: dict[str, Way], repeats: int = 3) -> None:
-    contenders = {name: _contender(name, way, job, _input(job)) for name, way in ways.items()}
-    compare(f"{job.name}, {title}", contenders, repeats=repeats, same=_same, tidy=_tidy)
+def _apart(pool: str, way: Way) -> Way:
+    def run(job: Job, source: Path, target: Path) -> np.ndarray:
+        apart(pool)
+        return way(job, source, target)
+
+    return run
+
+
+def _contenders(job: Job, ways: dict[str, Way], source: Path) -> dict[str, Callable[[], _Output]]:
+    """Each has Python workers of its own."""
+    return {name: _contender(name, _apart(name, way), job, source) for name, way in ways.items()}
+
+
+def _small(job: Job, ways: dict[str, Way]) -> Iterable[Callable[[], _Output]]:
+    return _contenders(job, ways, _input(replace(job, rows=job.rows // 100))).values()
+
+
+def _compare(title: str, job: Job, ways: dict[str, Way]) -> dict[str, Callable[[], _Output]]:
+    contenders = _contenders(job, ways, _input(job))
+    compare(f"{job.name}, {title}", contenders, same=_same, tidy=_tidy, small=_small(job, ways))
+    return contenders
 
 
 def _against_all(job: Job) -> None:
@@ -152,14 +170,6 @@ def write_ordinary() -> None:
         _compare("from an ordinary frame", job, ordinary)
 
 
-def _apart(pool: str, way: Way) -> Way:
-    def run(job: Job, source: Path, target: Path) -> np.ndarray:
-        apart(pool)
-        return way(job, source, target)
-
-    return run
-
-
 def _print_peaks(contenders: dict[str, Callable[[], _Output]]) -> None:
     """Run each once more, and sample the workers of the pool that has its name."""
     for name, contender in contenders.items():
@@ -187,7 +197,8 @@ def write_tenfold() -> None:
         name: _contender(name, _apart(name, _sf_write), NARROW, source)
         for name, source in sources.items()
     }
-    compare("rows", contenders, same=same, tidy=_tidy)
+    small = _small(NARROW, dict.fromkeys(sources, _sf_write))
+    compare("rows", contenders, same=same, tidy=_tidy, small=small)
     _print_peaks(contenders)
 
 
@@ -195,9 +206,4 @@ def write_tenfold() -> None:
 def write_partitions() -> None:
     """Write 8 million rows to one folder, and to one for each of 3,000 values in random order."""
     ways = {"one folder": _sf_write, f"{SHOPS:,} folders": functools.partial(_sf_write, by="shop")}
-    contenders = {
-        name: _contender(name, _apart(name, way), SALES, _input(SALES))
-        for name, way in ways.items()
-    }
-    compare("partition_by", contenders, same=_same, tidy=_tidy)
-    _print_peaks(contenders)
+    _print_peaks(_compare("by shop", SALES, ways))
