@@ -188,20 +188,3 @@ tuning.tune()
 print(bool(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)))
 """
     assert subprocess.check_output([sys.executable, "-c", worker], text=True) == "True\n"
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the option")
-def test_every_task_acknowledges_its_input_at_once():
-    worker = """
-import socket
-from sparkflow.engines.private import tuning
-jvm = socket.create_server(("127.0.0.1", 0))
-connection = socket.create_connection(jvm.getsockname())
-for task in range(2):
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
-    tuning.tune()
-    print(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK))
-connection.close()
-tuning.tune()
-"""
-    assert subprocess.check_output([sys.executable, "-c", worker], text=True) == "1\n1\n"

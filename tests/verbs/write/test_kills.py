@@ -27,14 +27,15 @@ class Trial:
         self.held, self.committed = set(), set()  # the writes in the output, now and ever
         self.points = {}  # the state, as it was last seen
         self.failed = []  # the ids in the quarantine, for each commit that was seen
-        self.steps = collections.Counter()  # in each stage of an overwrite
+        self.steps = {}  # in each stage, by mode
         self.landed = collections.Counter()
 
     def fill(self):
-        """Write twice, and so learn how long the stages are."""
-        for _ in range(2):
-            self.write("overwrite")
-        self.steps = collections.Counter(self.victims.stages()) | collections.Counter(repair=6)
+        """Write in each mode, and so learn how long the stages are."""
+        for mode in ("error", "append", "overwrite"):
+            self.write(mode)
+            steps = collections.Counter(self.victims.stages())
+            self.steps[mode] = steps | collections.Counter(repair=6)
 
     def _order(self, mode, batch_id, moment):
         number = next(self.numbers)
@@ -56,7 +57,7 @@ class Trial:
 
     def kill(self, stage, mode, batch_id=None, waits=True):
         """Kill a write at a random step of a stage, or soon after. True if it had committed."""
-        steps = ledger.ROWS if self.on_spark and stage == "tasks" else self.steps[stage]
+        steps = ledger.ROWS if self.on_spark and stage == "tasks" else self.steps[mode][stage]
         moment = {"stage": stage, "steps": self.random.randrange(steps), "waits": waits}
         _, new = self._order(mode, batch_id, moment)
         self.victims.kill(0 if waits else self.random.uniform(0, 0.002))
