@@ -54,7 +54,7 @@ class Publication:
         """Commit some work, and give the resources the new state."""
 
         def change(base: Commit, prefix: str) -> Contents | None:
-            if (base.number, base.head) != (self._base.number, self._base.head):
+            if base != self._base:  # a later commit, or files that another program has added
                 self._build_on(base)
             if self._skipped:  # another process has committed the same batch
                 return None

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sparkflow as sf
+from sparkflow.verbs.writing.job import Job
 from tests.support.clusters import wait_until
 from tests.verbs.write.tally import (
     assert_holds,
@@ -220,3 +221,18 @@ def test_a_long_write_shows_its_progress(spark, tmp_path, monkeypatch):
     threading.Thread(target=lambda: terminal.drawn.wait(60) and go.touch(), daemon=True).start()
     sf.write(sf.map_rows(wait, spark.range(0, 1, 1, 1)), tmp_path / "out")
     assert terminal.title in terminal.getvalue()
+
+
+def test_rows_that_another_program_adds_meanwhile_are_not_given_this_state(tmp_path, monkeypatch):
+    run = Job.run
+
+    def run_beside_another_program(job, staged):
+        pq.write_table(pa.table({"id": [7]}), tmp_path / "other.parquet")
+        return run(job, staged)
+
+    monkeypatch.setattr(Job, "run", run_beside_another_program)
+    total = sf.Variable(0, merge="sum")
+    mapped = sf.map_rows(lambda id: total.accumulate(id), pa.table({"id": [1]}), schema="")
+    with pytest.raises(sf.SparkflowError, match="has the state"):
+        sf.write(mapped, tmp_path, {"total": total}, mode="append")
+    assert pq.read_table(tmp_path)["id"].to_pylist() == [7]
