@@ -119,7 +119,7 @@ def are_of_code(values: Iterable[object]) -> bool:
 
 
 def _keep(text: str, phrases: Iterable[str]) -> str:
-    found = {phrase for phrase in map(str.strip, phrases) if phrase.strip(_PUNCTUATION)}
+    found = {phrase for phrase in map(str.strip, phrases) if phrase.strip(_PUNCTUATION + "'")}
     patterns = [
         r"(?<!\w)" * phrase[0].isalnum() + re.escape(phrase) + r"(?!\w)" * phrase[-1].isalnum()
         for phrase in sorted(found, key=len, reverse=True)

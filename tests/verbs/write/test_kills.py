@@ -32,7 +32,7 @@ class Trial:
 
     def fill(self):
         """Write in each mode, and so learn how long the stages are."""
-        for mode in ("error", "append", "overwrite"):
+        for mode in ("error", "overwrite", "append"):  # no later write has fewer steps
             self.write(mode)
             steps = collections.Counter(self.victims.stages())
             self.steps[mode] = steps | collections.Counter(repair=6)
