@@ -71,19 +71,38 @@ def test_settings_on_the_client_give_such_a_service_one_pass(another, trace, mon
 
 
 @pytest.mark.slow
+def run_stream(connect, folder, each_batch):
+    (folder / "in").mkdir()
+    (folder / "in" / "lines").write_text("a b")
+    runtime.cluster_of(connect)  # which sends sparkflow to the server
+    lines = connect.readStream.text(str(folder / "in"))
+    writer = lines.writeStream.foreachBatch(each_batch).trigger(availableNow=True)
+    writer.option("checkpointLocation", str(folder / "offsets")).start().awaitTermination()
+
+
 def test_the_manuals_recipe_for_a_stream(connect, tmp_path):
     (recipe,) = (code for code in code_of(ROOT / "docs/running.md") if "batch_id" in code)
     names = {"sf": sf, "__name__": "__main__"}
     exec(recipe.replace('"out/', f'"{tmp_path}/'), names)
-    (tmp_path / "in").mkdir()
-    (tmp_path / "in" / "lines").write_text("a b")
+    names["each_batch"](connect.createDataFrame([("a",)], "value string"), 0)
+    run_stream(connect, tmp_path, names["each_batch"])
+    assert sf.load(tmp_path / "lines")["table"].to_dict() == {"a": 2, "b": 1}
+
+
+def test_a_stream_keeps_its_state_alone_in_checkpoints(connect, tmp_path):
+    def each_batch(lines, batch_id):
+        with sf.Session():
+            table = sf.MutableHashTable(str, int, 0, merge="sum")
+            manager = sf.CheckpointManager(sf.Checkpoint(table=table), tmp_path / "counts")
+            manager.restore_latest()
+            mapped = sf.map_rows(lambda value: table.accumulate(value.split(), 1), lines, schema="")
+            sf.reduce(table, mapped, batch_id=batch_id)
+            manager.save()
+
     earlier = sf.MutableHashTable(str, int, 0, merge="sum")
     earlier.insert("a", 1)
     sf.CheckpointManager(sf.Checkpoint(table=earlier), tmp_path / "counts").save()
-    runtime.cluster_of(connect)  # which sends sparkflow to the server
-    lines = connect.readStream.text(str(tmp_path / "in"))
-    writer = lines.writeStream.foreachBatch(names["each_batch"]).trigger(availableNow=True)
-    writer.option("checkpointLocation", str(tmp_path / "offsets")).start().awaitTermination()
+    run_stream(connect, tmp_path, each_batch)
     assert sf.load(tmp_path / "counts" / "ckpt-2")["table"].to_dict() == {"a": 2, "b": 1}
 
 

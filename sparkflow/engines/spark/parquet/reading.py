@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,7 +18,8 @@ if TYPE_CHECKING:
 
 _BUFFER_BYTES = 32 * 2**20  # of all the columns that are being read from a remote file
 _LEAST_BUFFER, _MOST_BUFFER = 2**16, 4 * 2**20
-_BUFFER_FAULT = "Cannot shrink read buffer"  # from pyarrow 18, near the end of some columns
+# Before that, pyarrow can write past its buffer near the end of a column (Arrow's GH-48311).
+_SAFE_BUFFER = int(pa.__version__.partition(".")[0]) >= 23
 
 
 def parquet_file(opened: pa.NativeFile, metadata: FileMetaData, buffer: int = 0) -> ParquetFile:
@@ -29,7 +29,7 @@ def parquet_file(opened: pa.NativeFile, metadata: FileMetaData, buffer: int = 0)
     return ParquetFile(
         opened,
         metadata=metadata,
-        buffer_size=buffer,
+        buffer_size=buffer if _SAFE_BUFFER else 0,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
@@ -117,17 +117,8 @@ class _Stored:
             raise pa.ArrowInvalid(f"row group {group} lacks rows that the footer promises")
 
     def _reads(self, group: int, rows: int) -> Iterator[pa.RecordBatch]:
-        names, done = [field.name for field in self._fields], 0
-        try:
-            for read in self._reader.iter_batches(rows, [group], names, use_threads=False):
-                yield self._typed(read)
-                done += 1
-        except pa.ArrowInvalid as error:
-            if _BUFFER_FAULT not in str(error):
-                raise
-            whole = parquet_file(self._opened, self._reader.metadata)
-            again = whole.iter_batches(rows, [group], names, use_threads=False)
-            yield from map(self._typed, itertools.islice(again, done, None))
+        names = [field.name for field in self._fields]
+        return map(self._typed, self._reader.iter_batches(rows, [group], names, use_threads=False))
 
     def _typed(self, read: pa.RecordBatch) -> pa.RecordBatch:
         return batch_of([self._convert(read.column(f.name), f.type) for f in self._fields])
