@@ -194,17 +194,18 @@ def _map(
         else _keyed(frame, fields, grouping.keys)
     )
     before = origin_of(frame.source) or Origin((), None, None)
-    own, pinned, signed = None, None, signature(function)
+    own, pinned = None, None
     if written and not frame.streaming:
         pinned = source.pin(task, columns, outputs)
         own = Phase(frame.cluster, pinned, task, resources, before.phase)
-        marks.note(own, signed, source, columns)
+        marks.note(own, function, source, columns)
     mapped = source.map(own.task if own else task, columns, outputs, pinned)
     if (phase := own or before.phase) is not None:
         frame.track(mapped, phase)
     replay, read_rows = None, None
     if frame.lazy:
-        shown = signed.code, signed.settings, sources.may_write(function) if own else set()
+        signed, writes = signature(function), sources.may_write(function) if own else set()
+        shown = signed.code, signed.settings, writes
         replay = Replay(frame, task, columns, outputs, grouping, *shown, resources, own, pinned)
     else:
         read_rows = len(cast(Sized, frame.source))

@@ -12,7 +12,7 @@ from sparkflow.errors import BadValueError
 from sparkflow.files.batch_ids import Mark
 from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.tasks.functions.fingerprint import fingerprint
-from sparkflow.tasks.functions.signature import Signature
+from sparkflow.tasks.functions.signature import Signature, signature
 
 
 @dataclass
@@ -30,9 +30,10 @@ class _Map:
 _maps = weakref.WeakKeyDictionary[Phase, _Map]()
 
 
-def note(phase: Phase, signed: Signature, frame: Frame, columns: list[int]) -> None:
+def note(phase: Phase, function: Callable[..., object], frame: Frame, columns: list[int]) -> None:
     """Keep what a phase's map is. It reads no rows."""
     source = frame.unhashed_rows(columns)
+    signed = signature(function)
     names = [frame.names[position] for position in columns]
     optimizers = {resource.spec.id: _kind(resource) for resource in phase.resources}
     _maps[phase] = _Map((signed.code, names), signed, optimizers, source)

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
     from pyarrow.parquet import FileMetaData
 
+# pyarrow 18 can write past its read buffer near the end of a column (Arrow's GH-43949). It reads
+# a whole column without one, so local files are then mapped.
+CAN_BUFFER = int(pa.__version__.partition(".")[0]) > 18
 _SCHEMES = {"s3a": "s3", "s3n": "s3"}  # Hadoop's names for pyarrow's
 _TAIL = 8  # bytes after the footer: its length, and a magic word
 _ARROW_SCHEMA = b"\x0cARROW:schema\x18"  # as a key of the footer's metadata, in Thrift
@@ -59,6 +62,8 @@ def stamp_of(uri: str) -> tuple[int, int] | None:
 def open_file(uri: str) -> pa.NativeFile:
     """A file to read at any offset."""
     system, path = _locate(uri)
+    if system.type_name == "local" and not CAN_BUFFER:
+        return pa.memory_map(path)
     return system.open_input_file(path)
 
 

@@ -11,15 +11,13 @@ import pyarrow as pa
 from sparkflow.arrays.columns.batches import batch_of, filler
 from sparkflow.engines.spark.parquet import int96, sizing
 from sparkflow.engines.spark.parquet.conditions import Alternatives, passing
-from sparkflow.engines.spark.parquet.files import File, parse_footer
+from sparkflow.engines.spark.parquet.files import CAN_BUFFER, File, parse_footer
 
 if TYPE_CHECKING:
     from pyarrow.parquet import FileMetaData, ParquetFile
 
 _BUFFER_BYTES = 32 * 2**20  # of all the columns that are being read from a remote file
 _LEAST_BUFFER, _MOST_BUFFER = 2**16, 4 * 2**20
-# Before that, pyarrow can write past its buffer near the end of a column (Arrow's GH-48311).
-_SAFE_BUFFER = int(pa.__version__.partition(".")[0]) >= 23
 
 
 def parquet_file(opened: pa.NativeFile, metadata: FileMetaData, buffer: int = 0) -> ParquetFile:
@@ -29,7 +27,7 @@ def parquet_file(opened: pa.NativeFile, metadata: FileMetaData, buffer: int = 0)
     return ParquetFile(
         opened,
         metadata=metadata,
-        buffer_size=buffer if _SAFE_BUFFER else 0,
+        buffer_size=buffer if CAN_BUFFER else 0,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
