@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_args
 
 from numpy.typing import ArrayLike
@@ -210,6 +210,14 @@ def driver_copy_of(handle: Handle) -> DriverCopy:
     resource.require_alive()
     resource.finish_step()
     return resource
+
+
+def require_distinct(resources: Mapping[str, DriverCopy]) -> None:
+    """Raise if one resource stands under two keywords."""
+    seen: dict[DriverCopy, str] = {}
+    for keyword, resource in resources.items():
+        if (first := seen.setdefault(resource, keyword)) != keyword:
+            raise BadValueError(f"{first!r} and {keyword!r} are one resource; give it once")
 
 
 def label(kind: str, name: str | None) -> str:

@@ -28,6 +28,11 @@ def in_blocks(batches: Iterable[pa.RecordBatch], size: int | None) -> Iterator[p
         yield joined(held)
 
 
+def sliced(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
+    """A batch in parts of at most so many rows."""
+    return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
+
+
 def joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     """One batch from several."""
     if len(batches) == 1:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from sparkflow.arrays.columns.batches import wire_name
+from sparkflow.arrays.columns.batches import sliced, wire_name
 from sparkflow.commit.map_task import MapTask
 from sparkflow.commit.pieces import Changes
 from sparkflow.commit.receipts import Receipt
@@ -45,11 +44,8 @@ class Chain:
     ) -> Batches:
         """The last map's rows. Each calls `finished` after its own, and ends with the `stack`."""
         for number, link in enumerate(self.links):
-            given = (cut for batch in batches for cut in self._cut(batch)) if number else batches
-            mapped = link.task.through(given, site, finished)
+            if number:
+                batches = (part for batch in batches for part in sliced(batch, self.block))
+            mapped = link.task.through(batches, site, finished)
             batches = map(link.retyped, stack.enter_context(contextlib.closing(mapped)))
         return batches
-
-    def _cut(self, batch: pa.RecordBatch) -> Batches:
-        cut = functools.partial(batch.slice, length=self.block)
-        return map(cut, range(0, batch.num_rows, self.block))

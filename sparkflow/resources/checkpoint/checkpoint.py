@@ -16,7 +16,7 @@ from sparkflow.files.stores.locating import Location, locate
 from sparkflow.files.stores.uris import PathOrUri
 from sparkflow.resources.checkpoint import entries, folders, objects, outputs, sharded
 from sparkflow.resources.checkpoint.outputs import StoredState
-from sparkflow.resources.handle import Handle, driver_copy_of
+from sparkflow.resources.handle import Handle, driver_copy_of, require_distinct
 from sparkflow.resources.sharded.driver import require_one
 from sparkflow.state import context
 from sparkflow.state.copies.driver import START, DriverCopy, Source, replace_all
@@ -45,15 +45,13 @@ class Checkpoint:
     """
 
     def __init__(self, /, **resources: Handle) -> None:
-        seen: dict[DriverCopy, str] = {}
         for keyword, resource in resources.items():
             if not isinstance(resource, Handle):
                 raise BadTypeError(
                     f"{keyword!r} is of type {type(resource).__name__}; a checkpoint holds "
                     "variables, tables, vocabularies, statistics and Mergeables"
                 )
-            if (first := seen.setdefault(driver_copy_of(resource), keyword)) != keyword:
-                raise BadValueError(f"{first!r} and {keyword!r} are one resource; give it once")
+        require_distinct({keyword: driver_copy_of(each) for keyword, each in resources.items()})
         self._handles = resources
 
     def save(self, prefix: PathOrUri) -> str:

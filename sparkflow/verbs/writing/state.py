@@ -17,7 +17,13 @@ from sparkflow.files.stores.locating import Location
 from sparkflow.resources.checkpoint import entries, objects, outputs
 from sparkflow.resources.checkpoint.folders import Capture
 from sparkflow.resources.checkpoint.outputs import StoredState
-from sparkflow.resources.handle import Handle, OwnedCopy, driver_copy_of, handle_for
+from sparkflow.resources.handle import (
+    Handle,
+    OwnedCopy,
+    driver_copy_of,
+    handle_for,
+    require_distinct,
+)
 from sparkflow.state.copies.driver import START, DriverCopy, in_order, replace_all
 from sparkflow.state.copies.steps import Action, holding
 from sparkflow.state.protocols import Value
@@ -43,12 +49,10 @@ class State:
             )
         self._handles, self._df, self._place = dict(given), df, place
         self.resources = {keyword: driver_copy_of(handle) for keyword, handle in given.items()}
-        seen: dict[DriverCopy, str] = {}
-        for keyword, resource in self.resources.items():
-            if (first := seen.setdefault(resource, keyword)) != keyword:
-                raise BadValueError(f"{first!r} and {keyword!r} are one resource; give it once")
+        require_distinct(self.resources)
+        for resource in (held := list(self.resources.values())):
             _require_storable(resource)
-        self._phases = phases_for(list(seen), df, upstream=True, verb="write") if seen else {}
+        self._phases = phases_for(held, df, upstream=True, verb="write") if held else {}
         self.phases = {
             phase
             for resource, own in self._phases.items()

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql.types import StructField
 
-from sparkflow.arrays.columns.batches import batch_of
+from sparkflow.arrays.columns.batches import batch_of, sliced
 from sparkflow.arrays.columns.checksum import checksum
 from sparkflow.arrays.columns.types import to_arrow
 from sparkflow.commit.map_task import MapTask, Report
@@ -58,10 +58,6 @@ def _pieces(splits: ShippedData, number: int) -> list[Piece]:
     return pieces
 
 
-def _cut(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
-    return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
-
-
 def rows_of(reader: Reader, batches: Batches, site: TaskSite) -> Iterator[pa.RecordBatch]:
     """The rows of the splits whose numbers are in the batches."""
     block = block_of(site.property(BLOCK_SETTING))  # a query's tasks get the session's settings
@@ -98,7 +94,7 @@ class FileReader:
         fields = split.fields(self.fields)
         for piece in _pieces(self.splits, split.number):
             for batch in piece.read(fields, self.alternatives, split.block or self.block):
-                yield from _cut(batch, split.block or self.most)
+                yield from sliced(batch, split.block or self.most)
 
 
 @dataclass(frozen=True)
@@ -145,7 +141,7 @@ class Retyped:
         fields = split.fields(self.fields)
         for batch in self.source(split, site):
             columns = [as_type(c, f.type) for c, f in zip(batch.columns, fields, strict=False)]
-            yield from _cut(batch_of(columns) if columns else batch, split.block or self.block)
+            yield from sliced(batch_of(columns) if columns else batch, split.block or self.block)
 
 
 @dataclass(frozen=True)
