@@ -179,7 +179,10 @@ def _on_line(trace: types.TracebackType) -> Iterator[str]:
         statement = [*statement, step] if line >= (trace.tb_lineno or 0) else []
     for step in statement:
         if isinstance(step.argval, str) and step.opcode in dis.hasconst:
-            yield from (repr(step.argval), *_PLACEHOLDER.split(step.argval))
+            yield from _PLACEHOLDER.split(step.argval)
+            # The text between two quoted values of an f-string would take a quote from each.
+            if step.argval == step.argval.strip():
+                yield repr(step.argval)
         elif isinstance(step.argval, str) and step.opcode in dis.hasname:
             yield repr(step.argval)
 
