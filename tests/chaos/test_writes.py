@@ -71,6 +71,20 @@ def test_a_stage_between_two_shuffles_that_ran_again_loses_no_row(spark, trace, 
     assert sorted(pq.read_table(tmp_path / "out")["id"].to_pylist()) == list(range(60))
 
 
+def test_rows_that_spark_lost_before_the_writing_tasks_began_are_found(unaware, trace, tmp_path):
+    def strike(id):
+        trace.add(id)
+        if len(trace.lines()) > 400 and trace.first():
+            own_executor().kill()
+        return id
+
+    dealt = SHAKEN["redealt"](unaware.range(0, 600, 1, 6), 6)
+    struck = dealt.select(F.udf(strike, "long").asNondeterministic()("id").alias("id"))
+    sf.write(struck.repartition(4, "id"), tmp_path / "out")
+    assert not trace.first(), "no executor was killed"
+    assert sorted(pq.read_table(tmp_path / "out")["id"].to_pylist()) == list(range(600))
+
+
 @pytest.mark.parametrize("seed", [8, 13, 19, 23])
 def test_a_little_chaos(spark, seed):
     WriteJob(spark, seed).run()

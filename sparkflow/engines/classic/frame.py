@@ -88,14 +88,14 @@ class ClassicFrame(SparkFrame):
             self._lost_before = graphs.lost_executors(self.cluster.sc)
         return super().write(task, columns, title)
 
-    def restarted(self, attempts: list[Attempt]) -> bool | None:
+    def restarted(self, query: DataFrame, attempts: list[Attempt]) -> bool | None:
         """A lost executor may also have had Spark run a part of a stage between two shuffles."""
         sc, before = self.cluster.sc, self._lost_before or 0
         self._lost_before = graphs.lost_executors(sc)
         shuffles = self.unpinned is not None or rdds.partitions(self.source) is None
         if shuffles and graphs.has_lost_executors(sc, before):
             return None
-        if super().restarted(attempts) is False:
+        if super().restarted(query, attempts) is False:
             return False
         started = scheduler.stage_attempts(sc, attempts[0].stage)
         return None if started is None else started > 1

@@ -46,11 +46,10 @@ class ConnectFrame(SparkFrame):
     def batches(self, frame: DataFrame) -> list[pa.RecordBatch]:
         return list(frame.toArrow().to_batches())
 
-    def restarted(self, attempts: list[Attempt]) -> bool | None:
+    def restarted(self, query: DataFrame, attempts: list[Attempt]) -> bool | None:
         """Without a shuffle there is no earlier stage, however busy the server is."""
-        if super().restarted(attempts) is False or not analysis.has_shuffle(self.source):
-            return False
-        return None
+        is_calm = super().restarted(query, attempts) is False and _shuffled_once(query)
+        return False if is_calm or not analysis.has_shuffle(self.source) else None
 
     def track(self, mapped: DataFrame, phase: Phase) -> None:  # type: ignore[override]
         if (link := recall(mapped, Link)) is None:
@@ -117,6 +116,22 @@ class ConnectFrame(SparkFrame):
         else:
             mapped = link.observed() if pinned else super().map(task, columns, outputs, None)
         return remember(mapped, link)
+
+
+def _shuffled_once(query: DataFrame) -> bool:
+    """Whether a collected frame's metrics show that no stage between two shuffles ran again.
+
+    A task that runs again adds its records to those written, and they are not read twice. A sort
+    or a self-join reads all of a shuffle several times. A limit reads a part, which looks the same
+    as a task that ran again.
+    """
+    if query.executionInfo is None or query.executionInfo.metrics is None:
+        return False
+    steps = query.executionInfo.metrics.extract_graph()[1].values()
+    counts = ({metric.name: metric.value for metric in step.metrics} for step in steps)
+    shuffles = [each for each in counts if each.get("shuffleRecordsWritten")]
+    unread = (each.get("recordsRead", 0) % each["shuffleRecordsWritten"] for each in shuffles)
+    return len(shuffles) < 2 or not any(unread)
 
 
 class _Input(Unpinned):

@@ -228,8 +228,8 @@ class SparkFrame(Frame):
             self._sent[key] = writing.JvmRows(self.cluster, sent, fresh)
         return self._sent[key].write(task, title, self.restarted)
 
-    def restarted(self, attempts: list[writing.Attempt]) -> bool | None:
-        """Whether a stage ran again amid the job of some tasks; None if that is not known.
+    def restarted(self, query: DataFrame, attempts: list[writing.Attempt]) -> bool | None:
+        """Whether a stage ran again in the query of some tasks; None if that is not known.
 
         Other tasks would have begun among them, to make their input again.
         """

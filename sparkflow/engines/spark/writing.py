@@ -19,6 +19,7 @@ from sparkflow.arrays.keys.index import WORD
 from sparkflow.commit.map_task import digest_of
 from sparkflow.commit.traces import UnsureError
 from sparkflow.commit.writing.task import Piece, Pieces, WriteTask
+from sparkflow.engines.spark import chunks
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
 from sparkflow.engines.spark.row_hash import column_sums, content_of, hash_by_column, row_hash
@@ -37,8 +38,8 @@ class Attempt:
     serial: int  # among all the tasks of the application
 
 
-# Whether a stage ran again amid the job of some attempts; None if that cannot be known.
-Restarted = Callable[[list[Attempt]], bool | None]
+# Whether a stage ran again in the query that collected a frame; None if that cannot be known.
+Restarted = Callable[[DataFrame, list[Attempt]], bool | None]
 
 
 def from_splits(
@@ -66,9 +67,10 @@ class JvmRows:
     def write(self, task: WriteTask, title: str, restarted: Restarted) -> Pieces:
         """Run one job."""
         hashed = self._rows.select("*", self._hashes.alias(wire_name(len(self._fields))))
+        query = self._cluster.chunks(hashed, functools.partial(_write_hashed, task))
         try:
             with self._cluster.job(title):
-                results = self._cluster.collect(hashed, functools.partial(_write_hashed, task))
+                results = chunks.payloads(query.collect())
                 got: list[tuple[Piece, Attempt]] = list(map(unpack, results))
         except Exception as error:
             if _NO_ROLLBACK not in str(error):
@@ -81,7 +83,7 @@ class JvmRows:
         pieces = [piece for piece, _ in got]
 
         def is_whole() -> bool:
-            if not got or (doubt := restarted([attempt for _, attempt in got])) is False:
+            if not got or (doubt := restarted(query, [attempt for _, attempt in got])) is False:
                 return True
             self._rows = self._fresh
             read = sum(piece.read_rows for piece in pieces), sum(p.digest for p in pieces) & WORD

@@ -11,6 +11,7 @@ from pyspark.sql import functions as sql
 
 import sparkflow as sf
 from sparkflow.engines.ownership import frame_of
+from sparkflow.engines.spark import chunks
 from sparkflow.engines.spark.frame import SparkFrame
 from tests.support.engines import CONNECT
 from tests.verbs.write.tally import assert_holds, column, counted, everything, ids, tally, write
@@ -70,7 +71,7 @@ def test_an_input_that_differs_in_each_job_is_checked_by_its_other_columns(
 ):
     """On a busy server other tasks begin among a write's own, as they do after a lost shuffle."""
     rows = either.range(0, 4, 1, 2).repartition(2).selectExpr("id", "current_timestamp() now")
-    monkeypatch.setattr(type(frame_of(rows)), "restarted", lambda self, attempts: None)
+    monkeypatch.setattr(type(frame_of(rows)), "restarted", lambda *_: None)
     write(state := tally(), rows, tmp_path)
     assert_holds(tmp_path, range(4), state)
 
@@ -79,10 +80,18 @@ def test_an_input_that_differs_in_each_job_is_checked_by_its_other_columns(
 def test_a_busy_server_does_not_repeat_a_write_with_no_shuffle(
     connect, tmp_path, trace, monkeypatch
 ):
-    monkeypatch.setattr(SparkFrame, "restarted", lambda self, attempts: None)
+    monkeypatch.setattr(SparkFrame, "restarted", lambda *_: None)
     rows = connect.range(0, 4, 1, 2).selectExpr("id", "current_timestamp() now")
     sf.write(counted(state := tally(), rows, trace), tmp_path / "out", state)
     assert trace.numbers() == [0, 1, 2, 3]
+
+
+def test_shuffles_that_ran_once_are_not_run_again_for_a_check(either, tmp_path, trace):
+    seen = sql.udf(lambda id: trace.add(id + 10) or id, "long").asNondeterministic()
+    dealt = either.range(0, 4, 1, 2).select(seen("id").alias("id")).repartition(2)
+    rows = dealt.groupBy("id").count().orderBy("count", "id").select("id")
+    sf.write(counted(state := tally(), rows, trace), tmp_path / "out", state)
+    assert trace.numbers() == [0, 1, 2, 3, 10, 11, 12, 13]
 
 
 def test_a_chain_through_map_groups(either, tmp_path, trace):
@@ -128,19 +137,18 @@ def test_sparks_cache_of_an_output_does_not_outlast_a_write(either, tmp_path):
 
 def test_a_job_that_spark_cannot_roll_back_is_run_again(spark, tmp_path, monkeypatch):
     rows, ended = spark.range(0, 4, 1, 2), []
-    cluster = type(frame_of(rows).cluster)
-    collect = cluster.collect
+    collected = chunks.payloads
 
-    def aborting(self, frame, body):
-        payloads = list(collect(self, frame, body))
-        if len(frame.columns) > 1 and not ended:
+    def aborting(results):
+        payloads = list(collected(results))
+        if len(payloads) > 1 and not ended:
             ended.append(len(payloads))
             raise RuntimeError(
                 "A shuffle map stage with indeterminate output was failed and retried"
             )
         return iter(payloads)
 
-    monkeypatch.setattr(cluster, "collect", aborting)
+    monkeypatch.setattr(chunks, "payloads", aborting)
     write(state := tally(), rows, tmp_path)
     assert ended == [2]
     assert_holds(tmp_path, range(4), state)
