@@ -17,6 +17,7 @@ class DataFile:
     name: str
     rows: int
     bytes: int
+    crc32: int | None = field(default=None, compare=False)  # only a saved piece knows it
 
     @property
     def path(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 HIDDEN = "_sparkflow"
 SUCCESS = "_SUCCESS"
 RUN = re.compile(r"[0-9a-f]{16}")
+RECORD, HASHES, CHANGES = ".record", ".hashes", ".changes"  # the files of a saved piece
 
 _BAD = r"/\0\ud800-\udfff"  # in a name
 _HIVE = rf"[^{_BAD}=]+=[^{_BAD}]*"
@@ -21,6 +22,7 @@ _FOLDER = re.compile(rf"{_HIVE}(?:/{_HIVE})*")
 _VISIBLE = re.compile(rf"[^{_BAD}_.][^{_BAD}]*")
 _MARKER_PATH = re.compile(rf"(?:{_HIVE}/)*(?:{_MARKER})")
 _OWN = re.compile(r"part-[0-9]+-[0-9]+-[0-9]+-([0-9a-f]{16})-[0-9a-f]{12}\.parquet")
+_NUMBERED = re.compile(r"(?:part|piece)-([0-9]{1,18})-")
 
 
 def is_folder(path: str) -> bool:
@@ -49,6 +51,17 @@ def run_of(name: str) -> str | None:
     """The run that wrote a data file, unless another program did."""
     match = _OWN.fullmatch(name)
     return match[1] if match else None
+
+
+def piece_name(number: int, id: str, ending: str) -> str:
+    """What a saved piece's file is called, if it is no data file."""
+    return f"piece-{number:08}-{id}{ending}"
+
+
+def number_of(name: str) -> int | None:
+    """The commit that a data file or another file of a piece was written for."""
+    match = _NUMBERED.match(name)
+    return int(match[1]) if match else None
 
 
 def staged_name(name: str) -> str:
