@@ -38,6 +38,7 @@ OWN = "sparkflow.own"  # another, which the jobs of `reduce` have
 _LOW_HALF = np.uint64(2**32 - 1)  # of a row's hash, which depends on nothing but that row
 
 Report = Callable[[Receipt], None] | None
+Finished = Callable[[Receipt, Changes, Layouts], None]
 
 
 def repaired_text(partitions: dict[int, Iterable[int] | None]) -> str:
@@ -96,7 +97,7 @@ class MapTask:
             report(receipt)
 
     def through(
-        self, batches: Batches, site: TaskSite, finished: Callable[[Receipt, Changes], None]
+        self, batches: Batches, site: TaskSite, finished: Finished
     ) -> Generator[pa.RecordBatch, None, None]:
         """Yield the mapped batches to a later step of the same task, which also takes the changes.
 
@@ -104,7 +105,7 @@ class MapTask:
         """
         with contextlib.closing(_Run(self, site, site.index, tagged=False)) as run:
             yield from self._outputs(run, batches)
-            finished(*run.finish())
+            finished(*run.finish(), run.layouts)
 
     def _outputs(self, run: _Run, batches: Batches) -> Generator[pa.RecordBatch, None, None]:
         for batch in self.step.cut(batches):

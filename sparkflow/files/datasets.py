@@ -55,13 +55,15 @@ class Dataset:
         arrays = list(map(to_arrow, self.cut(start, stop)))
         batch = pa.RecordBatch.from_arrays(arrays, schema=_schema(self.forms))
         with place.writing() as file:
-            sink = _Summing(file)
+            sink = Summing(file)
             with pa.ipc.new_file(pa.PythonFile(sink, "w"), batch.schema) as writer:
                 writer.write_batch(batch)
         return File(place.path.rpartition("/")[2], len(batch), sink.bytes, checksum(sink.crc))
 
 
-class _Summing:
+class Summing:
+    """A file that counts the bytes which pyarrow writes to it, and takes their CRC-32."""
+
     closed = False
 
     def __init__(self, file: BinaryIO) -> None:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from sparkflow.commit.receipts import Receipt
 from sparkflow.files.manifest import Fields
 from sparkflow.files.outputs.pieces import SavedPiece
 from sparkflow.tasks.functions.site import Batches, TaskSite
+
+KNOWN = "how the input is known"  # a part of every identity
 
 Pieces = Sequence[SavedPiece]
 
@@ -42,6 +45,16 @@ class Done:
 
     pieces: list[SavedPiece]
     exact: bool
+    shared: list[Receipt] = field(default_factory=list)  # of the calls that wrote to shared copies
+
+    @classmethod
+    def of(cls, tasks: Sequence[Done], *, exact: bool = True) -> Done:
+        """That of a job. It is not `exact` if its tasks may have read other rows than were meant."""
+        return cls(
+            [piece for task in tasks for piece in task.pieces],
+            exact and all(task.exact for task in tasks),
+            [receipt for task in tasks for receipt in task.shared],
+        )
 
 
 Work = Callable[[TaskInput, TaskSite], Done]  # it is pickled to the tasks

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from sparkflow.arrays.columns.batches import sliced, wire_name
-from sparkflow.commit.map_task import MapTask
-from sparkflow.commit.pieces import Changes
-from sparkflow.commit.receipts import Receipt
+from sparkflow.commit.map_task import Finished, MapTask
 from sparkflow.tasks.functions.site import Batches, TaskSite
-
-Finished = Callable[[Receipt, Changes], None]
 
 
 @dataclass(frozen=True)

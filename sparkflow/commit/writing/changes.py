@@ -11,6 +11,8 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from sparkflow.commit.cluster import Cluster
 from sparkflow.commit.pieces import Changes, Layouts, Total
 from sparkflow.errors import DamagedError
@@ -27,18 +29,21 @@ ByPhase = dict[int, Changes]
 
 @dataclass(frozen=True)
 class Stored:
-    """A file of changes. It is a pickle in a shared folder, so only these very bytes are loaded."""
+    """A file of changes. It may hold a pickle in a shared folder, so only these bytes are loaded."""
 
     place: Location
     bytes: int
     sha256: str
 
-    def load(self) -> ByPhase:
+    def load(self, layouts: Layouts) -> ByPhase:
         """The changes."""
-        data = memoryview(self.place.read())
+        data = self.place.read()
         if hashlib.sha256(data).hexdigest() != self.sha256:
             raise DamagedError(f"{self.place} was altered, so nothing was committed; write again")
-        changes: ByPhase = unpack(data)
+        return self._parsed(data, layouts)
+
+    def _parsed(self, data: pa.Buffer, layouts: Layouts) -> ByPhase:
+        changes: ByPhase = unpack(memoryview(data))
         return changes
 
 
@@ -79,6 +84,7 @@ def _merge_group(groups: ShippedData, layouts: ShippedData, run: Staging, number
 def _total(parcels: Iterable[Parcel], layouts: Layouts) -> ByPhase:
     totals: dict[int, Total] = {}
     for each in parcels:
-        for phase, changes in (unpack(each) if isinstance(each, bytes) else each.load()).items():
+        loaded = unpack(each) if isinstance(each, bytes) else each.load(layouts)
+        for phase, changes in loaded.items():
             totals.setdefault(phase, Total(layouts)).add(changes)
     return {phase: total.result() for phase, total in totals.items()}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkflow.commit.pieces import Changes
+from sparkflow.commit.pieces import Changes, Layouts
 from sparkflow.commit.receipts import Receipt
 from sparkflow.commit.writing.chain import Chain
 from sparkflow.commit.writing.changes import ByPhase, Parcel, parcel
@@ -21,6 +21,8 @@ from sparkflow.files.parquet.writer import FileWriter
 from sparkflow.tasks.functions.site import Batches, TaskSite
 
 _SHARES = 8
+
+Sink = Callable[[pa.RecordBatch], None]
 
 
 @dataclass
@@ -55,12 +57,11 @@ class Target:
     staging: Staging
 
     @contextlib.contextmanager
-    def opened(
-        self, task: int, files: list[DataFile]
-    ) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    def opened(self, task: int, files: list[DataFile], saved: str | None) -> Iterator[Sink]:
         """A function that writes rows. At the end their files are added to the list."""
         self.staging.require_reach()
-        writer = FileWriter(self.format, self.staging.files(task), self.staging.scratch())
+        format = self.format.summed() if saved else self.format
+        writer = FileWriter(format, self.staging.files(task, saved), self.staging.scratch())
 
         def write(batch: pa.RecordBatch) -> None:
             if batch.num_rows:
@@ -99,43 +100,54 @@ class WriteTask:
                 piece.read_rows += batch.num_rows
                 yield batch
 
-        def finished(receipt: Receipt, own: Changes) -> None:
+        def finished(receipt: Receipt, own: Changes, layouts: Layouts) -> None:
             if own:
                 changes[receipt.phase] = own
             if receipt.copies:
                 piece.shared.append(receipt)
 
         with contextlib.ExitStack() as stack:
-            keep = stack.enter_context(self.rows.opened(site.index, piece.files))
-            reject = self.quarantine and stack.enter_context(
-                self.quarantine.opened(site.index, piece.quarantined)
-            )
+            write = stack.enter_context(self.sink(piece, site.index))
             for batch in self.chain.run(read(), site, finished, stack):
-                if (failed := self._failed(batch, piece)) is not None and reject:
-                    reject(batch.filter(failed))
-                    keep(batch.filter(pc.invert(failed)))
-                else:
-                    keep(batch)
+                write(batch)
         if changes:
             # Nobody knows how many tasks there are, so the shares fall with the task's number.
             share = self.inline_bytes // _SHARES // (site.index + _SHARES)
             piece.changes = parcel(changes, self.rows.staging, share)
         return piece
 
+    @contextlib.contextmanager
+    def sink(self, piece: Piece, task: int, saved: str | None = None) -> Iterator[Sink]:
+        """A function that writes the last map's rows to a piece, whose id is `saved` in an update."""
+        with contextlib.ExitStack() as stack:
+            keep = stack.enter_context(self.rows.opened(task, piece.files, saved))
+            reject = self.quarantine and stack.enter_context(
+                self.quarantine.opened(task, piece.quarantined, saved)
+            )
+
+            def write(batch: pa.RecordBatch) -> None:
+                if (failed := self._failed(batch, piece)) is not None and reject:
+                    reject(batch.filter(failed))
+                    keep(batch.filter(pc.invert(failed)))
+                else:
+                    keep(batch)
+
+            yield write
+
     def _failed(self, batch: pa.RecordBatch, piece: Piece) -> pa.Array | None:
         """Which rows have an error, if any has. They are counted in the piece."""
         if not piece.has_success and batch.num_rows:
-            if (fatal := _any_valid(batch, self.fatal)) is None or fatal.false_count:
+            if (fatal := any_valid(batch, self.fatal)) is None or fatal.false_count:
                 piece.has_success = True
             elif piece.failure is None:
                 first = next(c[0] for c in map(batch.column, self.fatal) if c[0].is_valid)
                 piece.failure = first["type"].as_py()
-        if (failed := _any_valid(batch, self.errors)) is not None:
+        if (failed := any_valid(batch, self.errors)) is not None:
             piece.failed_rows += failed.true_count
         return failed
 
 
-def _any_valid(batch: pa.RecordBatch, places: tuple[int, ...]) -> pa.Array | None:
+def any_valid(batch: pa.RecordBatch, places: tuple[int, ...]) -> pa.Array | None:
     """Which rows have a value in any of some columns, if any row has."""
     valid = [c.is_valid() for c in map(batch.column, places) if c.null_count < len(c)]
     found: pa.Array | None = functools.reduce(pc.or_, valid) if valid else None

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
 
 from sparkflow.arrays.columns.batches import wire_name
 from sparkflow.arrays.keys.index import WORD
 from sparkflow.commit.receipts import Content
+from sparkflow.engines.spark import wire
 
 _SHIFTS = (0, 22, 44)  # a hash is summed in parts, since Spark raises where a sum overflows
 _RARE = -113  # any number would do, and this one fits in a byte
+
+Seed = Sequence[Column]
 
 
 def row_hash(fields: list[types.StructField]) -> Column:
@@ -42,37 +47,55 @@ def hash_by_column(fields: list[types.StructField]) -> Column:
     return sql.aggregate(sql.array(zero, *parts), zero, lambda total, part: total + part)
 
 
-def _parts(value: Column, kind: types.DataType) -> list[Column]:
-    """Expressions that Spark hashes in full, and from which the value could be rebuilt."""
-    return [value.isNull(), *_contents(value, kind)]
+def lasting_hashes(fields: list[types.StructField]) -> list[Column]:
+    """The two halves of a hash that an update stores, so that no release may change it.
+
+    It does not depend on which values may be null, since two readings of one input differ in that.
+    """
+    kinds = [(sql.col(field.name), wire.nullable(field.dataType)) for field in fields]
+    return [
+        sql.xxhash64(*seed, *(part for each in kinds for part in _parts(*each, seed)))
+        for seed in ([sql.lit(1)], [sql.lit(2)])
+    ]
 
 
-def _contents(value: Column, kind: types.DataType) -> list[Column]:
+def _parts(value: Column, kind: types.DataType, seed: Seed = ()) -> list[Column]:
+    """Expressions that Spark hashes in full, and from which the value could be rebuilt.
+
+    Only a lasting hash has a `seed`, which keeps its halves apart where elements are hashed first.
+    """
+    return [value.isNull(), *_contents(value, kind, seed)]
+
+
+def _contents(value: Column, kind: types.DataType, seed: Seed) -> list[Column]:
     if isinstance(kind, types.UserDefinedType):
-        return _contents(sql.unwrap_udt(value), kind.sqlType())
+        return _contents(sql.unwrap_udt(value), kind.sqlType(), seed)
     if isinstance(kind, types.ArrayType):
-        return [sql.size(value), *_elements(value, kind)]
+        return [sql.size(value), *_elements(value, kind, seed)]
     if isinstance(kind, types.MapType):
         keys = types.ArrayType(kind.keyType, containsNull=False)
         values = types.ArrayType(kind.valueType, kind.valueContainsNull)
-        return _contents(sql.map_keys(value), keys) + _elements(sql.map_values(value), values)
+        of_keys = _contents(sql.map_keys(value), keys, seed)
+        return of_keys + _elements(sql.map_values(value), values, seed)
     if isinstance(kind, types.StructType):
         fields = kind.fields
         if len({field.name.lower() for field in fields}) < len(fields):  # else it is ambiguous
             fields = [types.StructField(wire_name(n), f.dataType) for n, f in enumerate(fields)]
             value = value.cast(types.StructType(fields))
-        return [part for field in fields for part in _parts(value[field.name], field.dataType)]
+        return [part for f in fields for part in _parts(value[f.name], f.dataType, seed)]
     if type(kind).__name__ == "VariantType":
         return [sql.to_json(value), sql.call_function("schema_of_variant", value)]
     if type(kind).__name__ in ("GeometryType", "GeographyType"):
         return [sql.call_function(name, value) for name in ("st_asbinary", "st_srid")]
+    if seed and isinstance(kind, types.FloatType | types.DoubleType):
+        return [value, sql.when(value == 0, value.cast("string"))]  # Spark hashes -0.0 as 0.0
     return [value]
 
 
-def _elements(array: Column, kind: types.ArrayType) -> list[Column]:
+def _elements(array: Column, kind: types.ArrayType, seed: Seed) -> list[Column]:
     element = kind.elementType
     if not isinstance(element, types.NumericType) or isinstance(element, types.DecimalType):
-        return [sql.transform(array, lambda item: sql.xxhash64(*_parts(item, element)))]
+        return [sql.transform(array, lambda item: sql.xxhash64(*seed, *_parts(item, element, seed)))]
     if not kind.containsNull:
         return [array]
     # Spark interprets a lambda, which is slow for tensors. A search gives false only if it met no

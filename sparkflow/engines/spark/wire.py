@@ -73,7 +73,7 @@ def _carried(kind: types.DataType) -> types.DataType:
 def wire_type(kind: types.DataType) -> types.DataType:
     """The type in which a column crosses. PySpark's Arrow path lacks a few of Spark's types."""
     carried = _mapped(kind, _carried)
-    return kind if carried == kind else _nullable(carried)
+    return kind if carried == kind else nullable(carried)
 
 
 def is_cast(kind: types.DataType) -> bool:
@@ -81,14 +81,14 @@ def is_cast(kind: types.DataType) -> bool:
     return wire_type(kind) != kind
 
 
-def _nullable(kind: types.DataType) -> types.DataType:
-    """Spark refuses a cast to a type that promises no nulls."""
+def nullable(kind: types.DataType) -> types.DataType:
+    """A type that allows nulls at every depth. Spark refuses a cast to any other."""
     if isinstance(kind, types.ArrayType):
-        return types.ArrayType(_nullable(kind.elementType))
+        return types.ArrayType(nullable(kind.elementType))
     if isinstance(kind, types.MapType):
-        return types.MapType(_nullable(kind.keyType), _nullable(kind.valueType))
+        return types.MapType(nullable(kind.keyType), nullable(kind.valueType))
     if isinstance(kind, types.StructType):
-        return types.StructType([types.StructField(f.name, _nullable(f.dataType)) for f in kind])
+        return types.StructType([types.StructField(f.name, nullable(f.dataType)) for f in kind])
     return kind
 
 
@@ -99,13 +99,13 @@ def outgoing(name: str, kind: types.DataType) -> Column:
 
 def incoming(name: str, field: types.StructField) -> Column:
     """A column back from Python, with its own type and metadata."""
-    column = _cast(name, field.dataType, _nullable(field.dataType))
+    column = _cast(name, field.dataType, nullable(field.dataType))
     return column.alias(field.name, metadata=field.metadata)
 
 
 def _cast(name: str, kind: types.DataType, target: types.DataType) -> Column:
     column = sql.col(name)
-    return column.cast(_nullable(_mapped(kind, _months))).cast(target) if is_cast(kind) else column
+    return column.cast(nullable(_mapped(kind, _months))).cast(target) if is_cast(kind) else column
 
 
 def schema(fields: list[types.StructField]) -> types.StructType:
@@ -120,11 +120,11 @@ def schema(fields: list[types.StructField]) -> types.StructType:
 
 
 def declared(
-    body: Body, nullable: list[bool], batches: Batches, site: TaskSite
+    body: Body, nulls: list[bool], batches: Batches, site: TaskSite
 ) -> Iterator[pa.RecordBatch]:
     """A body's batches, marked with which columns may hold nulls: Spark can be set to check."""
     for batch in body(batches, site):
-        fields = map(pa.Field.with_nullable, batch.schema, nullable)
+        fields = map(pa.Field.with_nullable, batch.schema, nulls)
         yield pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields))
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
@@ -25,6 +26,8 @@ from sparkflow.engines.spark.parquet.direct import Direct, Feed
 from sparkflow.engines.spark.row_hash import column_sums, content_of, hash_by_column, row_hash
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.tasks.functions.site import Batches, Records, TaskSite
+
+T = TypeVar("T")
 
 # Spark ends a job with these words, because it cannot take back the results that it has given.
 _NO_ROLLBACK = "A shuffle map stage with indeterminate output was failed and retried"
@@ -53,6 +56,23 @@ def from_splits(
         return Pieces(list(map(unpack, results)))
 
 
+def attempts(
+    cluster: SparkCluster, rows: DataFrame, work: Callable[[Batches, TaskSite], T], title: str
+) -> tuple[DataFrame, list[tuple[T, Attempt]]]:
+    """Run one job. Gives its query, and the result of some work on each partition."""
+    query = cluster.chunks(rows, functools.partial(_attempt, work))
+    try:
+        with cluster.job(title):
+            return query, list(map(unpack, chunks.payloads(query.collect())))
+    except Exception as error:
+        if _NO_ROLLBACK not in str(error):
+            raise
+        raise UnsureError(
+            "Spark lost a part of a shuffle that it cannot make again as it was; "
+            "checkpoint() the input"
+        ) from error
+
+
 class JvmRows:
     """The rows of a frame whose columns have wire names and types, for each try of one write.
 
@@ -67,19 +87,11 @@ class JvmRows:
     def write(self, task: WriteTask, title: str, restarted: Restarted) -> Pieces:
         """Run one job."""
         hashed = self._rows.select("*", self._hashes.alias(wire_name(len(self._fields))))
-        query = self._cluster.chunks(hashed, functools.partial(_write_hashed, task))
         try:
-            with self._cluster.job(title):
-                results = chunks.payloads(query.collect())
-                got: list[tuple[Piece, Attempt]] = list(map(unpack, results))
-        except Exception as error:
-            if _NO_ROLLBACK not in str(error):
-                raise
+            query, got = attempts(self._cluster, hashed, functools.partial(_hashed, task), title)
+        except UnsureError:
             self._rows = self._fresh
-            raise UnsureError(
-                "Spark lost a part of a shuffle that it cannot make again as it was; "
-                "checkpoint() the input"
-            ) from error
+            raise
         pieces = [piece for piece, _ in got]
 
         def is_whole() -> bool:
@@ -107,7 +119,7 @@ def _write(task: WriteTask, batches: Batches, site: TaskSite) -> Records:
     yield 0, pack(task.run(batches, site))
 
 
-def _write_hashed(task: WriteTask, batches: Batches, site: TaskSite) -> Records:
+def _hashed(task: WriteTask, batches: Batches, site: TaskSite) -> Piece:
     digests: list[int] = []
 
     def unhashed() -> Batches:
@@ -115,7 +127,12 @@ def _write_hashed(task: WriteTask, batches: Batches, site: TaskSite) -> Records:
             digests.append(digest_of(batch))
             yield batch_of(batch.columns[:-1])
 
-    piece, context = task.run(unhashed(), site), TaskContext.get()
-    assert context is not None
+    piece = task.run(unhashed(), site)
     piece.digest = sum(digests) & WORD
-    yield 0, pack((piece, Attempt(site.stage, context.taskAttemptId())))
+    return piece
+
+
+def _attempt(work: Callable[[Batches, TaskSite], T], batches: Batches, site: TaskSite) -> Records:
+    result, context = work(batches, site), TaskContext.get()
+    assert context is not None
+    yield 0, pack((result, Attempt(site.stage, context.taskAttemptId())))

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from sparkflow.files.batch_ids import Batches
 from sparkflow.files.manifest import Entry, Fields
+
+if TYPE_CHECKING:
+    from sparkflow.files.outputs.pieces import Ledger
 
 
 @dataclass(frozen=True)
@@ -49,3 +53,4 @@ class Contents:
     batches: Batches = field(default_factory=Batches)
     state: Mapping[str, Entry] = field(default_factory=dict)  # by keyword, as in a checkpoint
     starts: Mapping[str, Entry] = field(default_factory=dict)  # the starting values of variables
+    ledger: Ledger | None = None  # if an update made them

@@ -17,10 +17,11 @@ from sparkflow.files.log import Entry, Log
 from sparkflow.files.manifest import Fields, File, count, get, list_of
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
+from sparkflow.files.outputs.pieces import Ledger
 from sparkflow.files.stores.locating import Location
 from sparkflow.files.versions import DATA_FILE, Listing, VersionedFolder, delete_all, new_prefix
 
-FORMAT, FORMAT_VERSION = "sparkflow-output", 1
+FORMAT, FORMAT_VERSION = "sparkflow-output", 2
 # Spark's pattern "out/*" leads into the hidden folder, where it passes over such names too.
 VERSIONS = f"{names.HIDDEN}/_versions"
 DONE = ".done"
@@ -46,6 +47,12 @@ class Commit(Listing):
     retired: tuple[str, ...] = ()  # the latest runs whose files were removed
     quarantine: Link | None = None
     owner: str | None = None  # in a quarantine's log, the way to its output
+    saved_for: int = 0  # in an update, the number in the names of the saved files that it adds
+
+    @property
+    def ledger(self) -> Ledger | None:
+        """Its pieces, if an update made it."""
+        return self.contents.ledger if self.contents else None
 
     @property
     def listed(self) -> tuple[DataFile, ...]:
@@ -69,6 +76,7 @@ class Commit(Listing):
             "output": self.output,
             "owner": self.owner,
             "run": self.run,
+            "saved_for": self.saved_for,
             "removed": dict(self.removed),
             "retired": list(self.retired),
             "quarantine": link and {"way": link.way, "removed": dict(link.removed)},
@@ -84,6 +92,7 @@ def _contents_fields(contents: Contents) -> Fields:
         "starts": manifest.fields_of(contents.starts),
         "data": _dataset_fields(contents.data),
         "quarantine": contents.quarantine and _dataset_fields(contents.quarantine),
+        "update": contents.ledger and contents.ledger.fields(),
     }
 
 
@@ -99,6 +108,7 @@ def _dataset_fields(dataset: Dataset) -> Fields:
 
 
 def _commit(entry: Entry, body: Fields) -> Commit:
+    has_updates = body["version"] > 1
     output, run, retired = (
         get(body, "output", str),
         get(body, "run", str),
@@ -112,13 +122,14 @@ def _commit(entry: Entry, body: Fields) -> Commit:
     contents = get(body, "contents", dict, *([] if owner is None else [type(None)]))
     link = get(body, "quarantine", dict, type(None))
     commit = Commit(
-        None if contents is None else _contents(contents),
+        None if contents is None else _contents(contents, has_updates),
         output,
         run,
         _removed(body),
         tuple(retired),
         None if link is None else Link(get(link, "way", str), _removed(link)),
         owner,
+        count(body, "saved_for") if has_updates else 0,
         **vars(entry),
     )
     _require_apart(commit.listed, commit.removed)
@@ -134,8 +145,9 @@ def _require_apart(files: tuple[DataFile, ...], removed: Mapping[str, int]) -> N
         raise ValueError("it lists a file twice")
 
 
-def _contents(fields: Fields) -> Contents:
+def _contents(fields: Fields, has_updates: bool) -> Contents:
     quarantine = get(fields, "quarantine", dict, type(None))
+    ledger = get(fields, "update", dict, type(None)) if has_updates else None
     return Contents(
         _dataset(get(fields, "data", dict)),
         None if quarantine is None else _dataset(quarantine),
@@ -143,6 +155,7 @@ def _contents(fields: Fields) -> Contents:
         Batches.from_fields(fields),
         manifest.entries_from(get(fields, "state", dict)),
         manifest.entries_from(get(fields, "starts", dict)),
+        None if ledger is None else Ledger.from_fields(ledger),
     )
 
 
@@ -206,6 +219,11 @@ class OutputFolder(VersionedFolder[Commit]):
         """Where writers stage their files."""
         return self.hidden / "_runs"
 
+    @property
+    def pieces(self) -> Location:
+        """Where the tasks of updates save their work."""
+        return self.hidden / names.PIECES
+
     def latest(self, known: Commit | None = None) -> Commit:
         """The newest commit, which has the number 0 if there is none."""
         found = self.log.latest(known if known and known.number else None)
@@ -235,11 +253,22 @@ class OutputFolder(VersionedFolder[Commit]):
         done = [name for name in self.log.place.names() if name.endswith(DONE)]
         delete_all(self.log.place / name for name in done if name < f"{latest.number:012}")
 
+    def clear_pieces(self, finished: Commit) -> None:
+        """Delete the files of the pieces that no commit after this one of the output can list."""
+        pieces = finished.ledger.pieces if finished.ledger else ()
+        kept = {name for piece in pieces for name in piece.kept}
+        delete_all(
+            self.pieces / name
+            for name in set(self.pieces.names()) - kept
+            if (number := names.number_of(name)) is not None and number <= finished.number
+        )
+
     def drop_if_unused(self) -> None:
         """Delete the hidden folder, if it has neither a commit nor a run."""
         if not self.log.numbers() and not self.runs.names():
-            for place in (self.runs, self.data, self.queue, self.log.place, self.hidden):
+            for place in (self.pieces, self.runs, self.data, self.queue, self.log.place):
                 place.drop_folder()
+            self.hidden.drop_folder()
 
     def prepare(self, base: Commit) -> str:
         for place in (self.log.place, self.data):  # a copy may lack its empty folders

@@ -74,7 +74,8 @@ def require_usable(folder: OutputFolder) -> None:
                     f"{place} is inside the output {each}, which would lose or take in its rows; "
                     "give a path outside it, or append to that output with partition_by"
                 )
-    for inner in (folder.hidden, folder.log.place, folder.data, folder.runs, folder.queue):
+    parts = folder.log.place, folder.data, folder.runs, folder.queue, folder.pieces
+    for inner in (folder.hidden, *parts):
         if not inner.is_remote and (inner.is_link() or inner.size() is not None):
             raise BadValueError(f"{inner} is a link or a file; expected a folder, so move it away")
 

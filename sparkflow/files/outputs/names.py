@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 
 HIDDEN = "_sparkflow"
+PIECES = "_pieces"  # in the hidden folder
 SUCCESS = "_SUCCESS"
 RUN = re.compile(r"[0-9a-f]{16}")
 RECORD, HASHES, CHANGES = ".record", ".hashes", ".changes"  # the files of a saved piece
@@ -48,7 +49,7 @@ def data_name(number: int, task: int, serial: int, run: str, attempt: str) -> st
 
 
 def run_of(name: str) -> str | None:
-    """The run that wrote a data file, unless another program did."""
+    """The run or the saved piece that wrote a data file, unless another program did."""
     match = _OWN.fullmatch(name)
     return match[1] if match else None
 

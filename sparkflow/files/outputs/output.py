@@ -30,13 +30,15 @@ class _Base:
 
     commit: Commit
     found: list[Holdings]
+    data: list[dict[str, int]]  # the files that may have rows, with their sizes
 
 
 class Output:
-    """The driver's side of one write. `mode` is "error", "overwrite" or "append"."""
+    """The driver's side of one write. `mode` is that of `sf.write`."""
 
     def __init__(self, place: Location, quarantine: Location | None, mode: str) -> None:
         self._folder, self._mode = OutputFolder(place), mode
+        self.found: list[dict[str, int]] = []  # the data files that `base` saw in each folder
         self._folders, self._quarantine = [self._folder], None
         if quarantine is not None:
             holdings.require_apart(place, quarantine)
@@ -57,7 +59,7 @@ class Output:
             while base is None:
                 next(tries)
                 base = self._look()
-        self._first = base.commit
+        self._first, self.found = base.commit, base.data
         return base.commit
 
     def _latest(self) -> Commit:
@@ -129,19 +131,24 @@ class Output:
                         'or mode="append" to add to it'
                     )
         if self._mode != "append":
-            return _Base(latest, found)
+            return _Base(latest, found, data)
+        if latest.ledger is not None:
+            raise BadValueError(
+                f'{self._folder.place} was written with mode="update", which knows the input of '
+                "every row; add the new rows to that input, or append to another folder"
+            )
         if latest.quarantine and not (self._quarantine and self._quarantine.holds(latest)):
             raise self._other_quarantine(latest.quarantine)
         places = [folder.place for folder in self._folders]
         contents = adoption.adopting(latest, quarantined, places, data)
         same = contents is latest.contents
-        return _Base(latest if same else replace(latest, contents=contents), found)
+        return _Base(latest if same else replace(latest, contents=contents), found, data)
 
     @contextlib.contextmanager
     def run(self) -> Iterator[Run]:
         """Room for the files of the tasks. Those that no commit lists go when the block ends."""
         id, number = secrets.token_hex(8), (self._first or self.base()).following
-        stagings = [Staging(each.runs, id, number, str(each.place)) for each in self._folders]
+        stagings = [Staging(f.runs, f.pieces, id, number, str(f.place)) for f in self._folders]
         run = Run(stagings[0], stagings[1] if self._quarantine else None)
         absent = [place for folder in self._folders for place in _absent(folder.place)]
         self._made = 0
@@ -221,17 +228,26 @@ class Output:
             self._folder.vacuum(commit)
             if self._quarantine is not None:
                 self._quarantine.folder.vacuum(self._quarantine.latest())
+            for folder in self._folders:
+                folder.clear_pieces(commit)
             self._sweep(run)
         return commit
+
+    def require_no_rival(self) -> None:
+        """Raise if another writer has committed since `base`."""
+        assert self._first is not None
+        if not self._folder.is_latest(self._first):
+            remedy = "to go on from" if self._mode == "update" else "if it should replace"
+            raise StorageError(
+                f"another writer committed to {self._folder.place} while this write ran, so "
+                f"nothing of this one was committed; write again {remedy} that"
+            )
 
     def _try(self, run: Run, change: Callable[[Commit, str], Contents | None]) -> Commit | None:
         """The commit that was made, the base if none is needed, or None to try again."""
         assert self._first is not None
-        if self._mode != "append" and not self._folder.is_latest(self._first):
-            raise StorageError(
-                f"another writer committed to {self._folder.place} while this write ran, so "
-                "nothing of this one was committed; write again if it should replace that"
-            )
+        if self._mode != "append":
+            self.require_no_rival()
         base = self._look()
         if base is None or (self._mode != "append" and base.commit.head != self._first.head):
             return None
@@ -267,19 +283,24 @@ class Output:
             link = Link(self._quarantine.way, removed[1])
         gone = sorted(path.rpartition("/")[2] for each in removed for path in each)
         retired = dict.fromkeys([*base.commit.retired, *filter(None, map(names.run_of, gone))])
-        return Commit(contents, id, run.id, removed[0], tuple(retired)[-_RETIRED:], link)
+        made = Commit(contents, id, run.id, removed[0], tuple(retired)[-_RETIRED:], link)
+        return replace(made, saved_for=self._saved_for(run.rows))
+
+    def _saved_for(self, staging: Staging) -> int:
+        return staging.number if self._mode == "update" else 0
 
     def _ready(
         self, folder: OutputFolder, staging: Staging, found: Holdings, dataset: Dataset | None
     ) -> dict[str, int]:
         """Get a folder ready for a dataset, and give the files that will have to go."""
         files = dataset.files if dataset else ()
-        new = placing.added(files, staging.run)
+        new = placing.added(folder, files, staging.run, self._saved_for(staging))
         staging.require_staged(new)
-        removed = found.without({file.path for file in files}, markers=self._mode == "overwrite")
+        replaces = self._mode in ("overwrite", "update")
+        removed = found.without({file.path for file in files}, markers=replaces)
         spare = self._spare[self._folders.index(folder)]
         spare.update(found.folders, names.folders_of(file.path for file in new))
-        placing.make_room(folder, new, removed)
+        placing.make_room(folder, list(new), removed)
         folder.hidden.sync()
         return removed
 

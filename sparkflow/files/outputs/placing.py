@@ -22,9 +22,17 @@ from sparkflow.files.versions import delete_all
 _REQUESTS = 16  # that a store is sent at a time
 
 
-def added(files: Iterable[DataFile], run: str) -> list[DataFile]:
-    """Those of some files that a run staged."""
-    return [file for file in files if run in file.name and names.run_of(file.name) == run]
+def added(
+    folder: OutputFolder, files: Iterable[DataFile], run: str, saved_for: int
+) -> dict[DataFile, Location]:
+    """Those of some files that a run staged, or that were saved for a commit, and where they wait."""
+    new, staging, pieces = {}, folder.runs / run, folder.pieces
+    for file in files:
+        if run in file.name and names.run_of(file.name) == run:
+            new[file] = staging
+        elif saved_for and names.number_of(file.name) == saved_for:
+            new[file] = pieces
+    return new
 
 
 def make_room(output: OutputFolder, new: list[DataFile], removed: Mapping[str, int]) -> None:
@@ -79,14 +87,15 @@ def finish(folder: OutputFolder, commit: Commit) -> None:
 def place_files(folder: OutputFolder, commit: Commit) -> bool:
     """Move a commit's files, and delete those that it removes. False if a later one was made."""
     place, staging = folder.place, folder.runs / commit.run
-    new = added(commit.listed, commit.run)
+    waiting = added(folder, commit.listed, commit.run, commit.saved_for)
+    new = list(waiting)
     filled = names.folders_of([file.path for file in new])
     emptied = names.folders_of(commit.removed)
-    _require_no_links(place, [staging, *(place / path for path in {*filled, *emptied})])
+    _require_no_links(place, [staging, folder.pieces, *(place / path for path in {*filled, *emptied})])
     if commit.removed:
         (place / names.SUCCESS).delete()
     moves = [
-        functools.partial((staging / names.staged_name(file.name)).move, place / file.path)
+        functools.partial((waiting[file] / names.staged_name(file.name)).move, place / file.path)
         for file in new
     ]
     moved = _each(place, moves)

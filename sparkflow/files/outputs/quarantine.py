@@ -90,6 +90,7 @@ class Quarantine:
         assert commit.quarantine is not None
         removed = commit.quarantine.removed
         wanted = Commit(_contents(commit), commit.output, commit.run, removed, owner=self._back)
+        wanted = replace(wanted, saved_for=commit.saved_for)
         while (latest := self.latest()).run != commit.run:
             same = (latest.output, latest.contents) == (wanted.output, wanted.contents)
             if same and latest.run and not wanted.removed:

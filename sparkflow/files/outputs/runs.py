@@ -15,7 +15,7 @@ import os
 import re
 import secrets
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sparkflow.errors import StorageError
@@ -37,6 +37,7 @@ class Staging:
     """Where the tasks of one run write the files of one folder. It is pickled to them."""
 
     runs: Location
+    pieces: Location
     run: str
     number: int  # of the commit that the run expects to make
     shown: str  # the folder, for messages
@@ -60,12 +61,15 @@ class Staging:
                 "every machine has mounted, or a URI such as s3://bucket/path"
             )
 
-    def files(self, task: int) -> Iterator[tuple[str, Location]]:
-        """The final names of one attempt's data files, and where to write each meanwhile."""
-        attempt = secrets.token_hex(6)
+    def files(self, task: int, piece: str | None = None) -> Iterator[tuple[str, Location]]:
+        """The final names of one attempt's data files, and where to write each meanwhile.
+
+        Those of a saved piece outlive the run.
+        """
+        attempt, folder = secrets.token_hex(6), self.pieces if piece else self.place
         for serial in itertools.count():
-            name = names.data_name(self.number, task, serial, self.run, attempt)
-            yield name, self.place / names.staged_name(name)
+            name = names.data_name(self.number, task, serial, piece or self.run, attempt)
+            yield name, folder / names.staged_name(name)
 
     def scratch(self) -> Iterator[tuple[str, Location]]:
         """The names and places of files that go with the run."""
@@ -86,18 +90,18 @@ class Staging:
                     raise
         self.place.make_folder()
 
-    def require_staged(self, files: Iterable[DataFile]) -> None:
-        """Raise unless these files are whole, and put their names on the disk."""
-        found = self.place.entries()
-        for file in files:
+    def require_staged(self, files: Mapping[DataFile, Location]) -> None:
+        """Raise unless some files are whole in their folders, and put their names on the disk."""
+        found = {folder: folder.entries() for folder in {*files.values()}}
+        for file, folder in files.items():
             name = names.staged_name(file.name)
-            if file.bytes != found.get(name) and file.bytes != (self.place / name).size():
+            if file.bytes != found[folder].get(name) and file.bytes != (folder / name).size():
                 raise StorageError(
-                    f"{self.place / name} is not as a task wrote it, so nothing was committed; "
+                    f"{folder / name} is not as a task wrote it, so nothing was committed; "
                     "see that every machine has the same folder there, and write again"
                 )
-        self.place.sync()
-        self.runs.sync()
+        for folder in {*found, self.place, self.runs}:
+            folder.sync()
 
 
 @dataclass(frozen=True)

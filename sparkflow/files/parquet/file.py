@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from sparkflow.errors import BadValueError, with_values
+from sparkflow.files.datasets import Summing
 from sparkflow.files.outputs.contents import DataFile
 from sparkflow.files.stores.location import Location
 
@@ -33,6 +34,7 @@ class Layout:
     schema: pa.Schema
     spark_schema: str  # as JSON
     codec: str
+    summed: bool = False  # whether the CRC-32 of each whole file is taken
 
 
 class OpenFile:
@@ -50,10 +52,10 @@ class OpenFile:
         """Say how the file is encoded. The last two are paths of leaves."""
         from pyarrow.parquet import ParquetWriter  # slow to import
 
-        self._schema = layout.schema
+        self._schema, self._sum = layout.schema, Summing(self._file) if layout.summed else None
         with self.place.doing("write"):
             self._writer = ParquetWriter(
-                self._file,
+                self._file if self._sum is None else pa.PythonFile(self._sum, "w"),
                 layout.schema,
                 compression=layout.codec,
                 # Under a filter, Spark fails on a dictionary in raw LZ4 that is past 8 KiB.
@@ -93,7 +95,8 @@ class OpenFile:
         with self._writing:
             self._encoding.close()
             self._require_saved()
-            return DataFile(self._folder, self._name, self._rows, self._file.tell())
+            crc = None if self._sum is None else self._sum.crc
+            return DataFile(self._folder, self._name, self._rows, self._file.tell(), crc)
 
     def discard(self) -> None:
         """Close and delete the file, finished or not. It never raises."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyspark
@@ -73,6 +73,10 @@ class Format:
 
         schema = StructType(list(fields)).jsonValue()
         return cls(schema, tuple(partition_by), levels, layout(range(len(fields))), layout(kept))
+
+    def summed(self) -> Format:
+        """The same, for files whose checksums are wanted."""
+        return replace(self, data=replace(self.data, summed=True))
 
     def dataset(self, files: Sequence[DataFile]) -> Dataset:
         """The record of some files in this format."""

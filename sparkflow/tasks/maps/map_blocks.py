@@ -37,6 +37,10 @@ class BlockStep(Step):
     def same_rows(self) -> bool:
         return not self.trim
 
+    @property
+    def call_rows(self) -> int | None:
+        return self.block_size
+
     def cut(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return in_blocks(batches, self.block_size)
 

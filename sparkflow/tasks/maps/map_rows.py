@@ -32,6 +32,10 @@ class RowStep(Step):
     def same_rows(self) -> bool:
         return not self.calling.yields
 
+    @property
+    def call_rows(self) -> int:
+        return 1
+
     def apply(self, call: Call, undo: Undo, batch: pa.RecordBatch) -> Iterator[Part]:
         return self.calls(call, undo, batch, call.number(batch))
 

@@ -59,6 +59,11 @@ class Step(ABC):
     def tried(self, call: Call, undo: Undo, batch: pa.RecordBatch) -> Iterator[Tried]:
         """The types of the function's results for a batch."""
 
+    @property
+    def call_rows(self) -> int | None:
+        """How many rows one call takes; None if that is however many come together."""
+        return None
+
     def cut(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """A partition's rows, in the batches that `apply` takes."""
         return in_blocks(batches, None)
