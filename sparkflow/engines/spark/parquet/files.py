@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,6 +29,8 @@ _SCHEMES = {"s3a": "s3", "s3n": "s3"}  # Hadoop's names for pyarrow's
 _TAIL = 8  # bytes after the footer: its length, and a magic word
 _ARROW_SCHEMA = b"\x0cARROW:schema\x18"  # as a key of the footer's metadata, in Thrift
 _LAST_ORDER = (b"\x1c\0\0\0", b"\x2c\0\0\0")  # by type or by IEEE 754, and the end, in Thrift
+# For so long after a file's time, another write may get the same time. A store's clock is not ours.
+_FINE_TICK, _COARSE_TICK = 2 * 10**7, 5 * 10**9  # nanoseconds
 _AGAIN = "call sf.read_parquet again to read the files as they are"
 
 
@@ -57,6 +61,21 @@ def stamp_of(uri: str) -> tuple[int, int] | None:
     system, path = _locate(uri)
     info = system.get_file_info(path)
     return (info.size, info.mtime_ns) if info.is_file else None
+
+
+def mark_of(uri: str, milliseconds: int) -> str | None:
+    """While a file keeps its size, its time and this, it has the bytes that it has now.
+
+    A local file's time can be set, but not that of the last change to its inode. On a store it
+    cannot be set, so the place is enough. A file that was only just written has no mark.
+    """
+    if uri.startswith("file:"):
+        found = os.stat(_locate(uri)[1])
+        last, seen = found.st_ctime_ns, f"{found.st_ino} {found.st_ctime_ns}"
+        tick = _FINE_TICK if last % 10**9 else _COARSE_TICK
+    else:
+        last, seen, tick = milliseconds * 10**6, name_of(uri), _COARSE_TICK
+    return f"{zlib.crc32(seen.encode()):08x}" if time.time_ns() - last > tick else None
 
 
 def open_file(uri: str) -> pa.NativeFile:
@@ -103,6 +122,9 @@ class File:
     uri: str
     stamp: tuple[int, int]
     checksum: int  # of its footer, since an object store keeps times only to the second
+    time: int  # in milliseconds, as Spark lists it
+    mark: str | None  # see `mark_of`
+    starts: tuple[int, ...]  # the number of each row group's first row, and last that of all rows
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[tuple[pa.NativeFile, bytes]]:

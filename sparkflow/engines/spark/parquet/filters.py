@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import hashlib
+import json
 import operator
 import re
 import reprlib
@@ -37,6 +39,7 @@ _OPERATORS = ("=", *_COMPARE, "in", "not in")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _DAY = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_LONGEST_TEXT = 200
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Comparison:
     name: str
     column: Column
     condition: Condition | None
+    text: str  # the same in every process and release, because an update stores it
 
 
 def parse(filters: Filters, find: Callable[[str], types.StructField]) -> list[list[Comparison]]:
@@ -78,6 +82,54 @@ def both(comparisons: Sequence[Comparison]) -> Column:
     return _joined(operator.and_, [c.column for c in comparisons] or [sql.lit(True)])
 
 
+def on_rows_text(alternatives: Sequence[Sequence[Comparison]], folders: Collection[str]) -> str:
+    """Which rows of a file pass, in words that an update stores.
+
+    The comparisons of the columns `folders` only choose files, and are left out, unless they also
+    choose which of the others hold for a file.
+    """
+    pairs = {
+        (
+            frozenset(c.text for c in some if c.name in folders),
+            frozenset(c.text for c in some if c.name not in folders),
+        )
+        for some in alternatives
+    }
+    on_folders, on_rows = ({pair[side] for pair in pairs} for side in (0, 1))
+    is_tied = len(pairs) < len(on_folders) * len(on_rows)
+    counted = {first | second for first, second in pairs} if is_tied else on_rows
+    if not all(counted):
+        return "none"
+    text = " or ".join(sorted(" and ".join(sorted(some)) for some in counted))
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+    return f"{text[:_LONGEST_TEXT]}... (SHA-256 {digest})"
+
+
+def spelled(value: Value) -> str:
+    """A value in words that an update stores."""
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return (_EPOCH + (value - _EPOCH.replace(tzinfo=datetime.timezone.utc))).isoformat() + "Z"
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return f"0x{value.hex()}"
+    return json.dumps(value) if isinstance(value, int | float | str | None) else str(value)
+
+
+def _text(field: types.StructField, word: str, values: list[Value]) -> str:
+    def meant(value: Value) -> Value:
+        """A time with no zone is the driver's, and the next driver's zone may be another."""
+        if isinstance(value, datetime.datetime) and isinstance(field.dataType, types.TimestampType):
+            ticks = field.dataType.toInternal(value)
+            return _EPOCH.replace(tzinfo=datetime.timezone.utc) + ticks * _MICROSECOND
+        return value
+
+    listed = ", ".join(sorted({spelled(meant(value)) for value in values}))
+    return f"{quoted(field.name)} {word} {listed if word in _COMPARE else f'[{listed}]'}"
+
+
 def _joined(join: Callable[[Column, Column], Column], parts: list[Column]) -> Column:
     """By halves, since Spark and its protocol can nest only so many expressions."""
     half = len(parts) // 2
@@ -96,14 +148,15 @@ def _comparison(field: types.StructField, word: object, given: object) -> Compar
     else:
         raise BadTypeError(f"{what} has {word!r}, which takes a list of values, not {given!r}")
     column, known = sql.col(quoted(field.name)), [value for value in values if value is not None]
-    kind = _common_type(field.dataType, known)
+    kind, text = _common_type(field.dataType, known), _text(field, word, values)
     stored = [_stored(value, field.dataType) for value in known] if kind else [None]
     exact = [value for value in stored if value is not None]
     if kind is None or len(exact) < len(stored) or (word == "not in" and not values):
-        return Comparison(field.name, _compared(column, word, list(map(sql.lit, values))), None)
+        literals = list(map(sql.lit, values))
+        return Comparison(field.name, _compared(column, word, literals), None, text)
     arrow = pa.field(field.name, to_arrow(field.dataType))
     if not known or (word == "not in" and len(known) < len(values)):
-        return Comparison(field.name, sql.lit(False), Condition(arrow, "in", (), kind))
+        return Comparison(field.name, sql.lit(False), Condition(arrow, "in", (), kind), text)
     if kind == pa.float64():
         # Spark skips row groups by statistics that leave out NaN and tell -0.0 from 0.0, and so
         # loses rows. It does not for a sum.
@@ -111,7 +164,7 @@ def _comparison(field: types.StructField, word: object, given: object) -> Compar
         exact = [float(value) + 0.0 for value in exact]
     literals = [_literal(value, field.dataType) for value in exact]
     condition = Condition(arrow, word, tuple(exact), kind)
-    return Comparison(field.name, _compared(column, word, literals), condition)
+    return Comparison(field.name, _compared(column, word, literals), condition, text)
 
 
 def _compared(column: Column, word: str, literals: list[Column]) -> Column:

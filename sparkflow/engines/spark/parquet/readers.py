@@ -58,12 +58,18 @@ def _pieces(splits: ShippedData, number: int) -> list[Piece]:
     return pieces
 
 
-def rows_of(reader: Reader, batches: Batches, site: TaskSite) -> Iterator[pa.RecordBatch]:
-    """The rows of the splits whose numbers are in the batches."""
+def splits_of(batches: Batches, site: TaskSite) -> Iterator[Split]:
+    """The splits whose numbers are in the batches."""
     block = block_of(site.property(BLOCK_SETTING))  # a query's tasks get the session's settings
     for batch in list(batches):
         for number in batch.column(0).to_pylist():
-            yield from reader(Split(number, batch.column(1).type.tz, block), site)
+            yield Split(number, batch.column(1).type.tz, block)
+
+
+def rows_of(reader: Reader, batches: Batches, site: TaskSite) -> Iterator[pa.RecordBatch]:
+    """The rows of those splits."""
+    for split in splits_of(batches, site):
+        yield from reader(split, site)
 
 
 def fed(reader: Reader, body: Body, batches: Batches, site: TaskSite) -> Iterator[object]:

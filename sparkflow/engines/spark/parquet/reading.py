@@ -47,6 +47,16 @@ class Piece:
         self, fields: Sequence[pa.Field], alternatives: Alternatives, block: int
     ) -> Iterator[pa.RecordBatch]:
         """The rows that pass, a whole number of blocks of `block` rows at a time where they fit."""
+        for _, batch, passes in self.unfiltered(fields, alternatives, block, self.file.starts[-1]):
+            yield batch if passes is None else batch.filter(passes)
+
+    def unfiltered(
+        self, fields: Sequence[pa.Field], alternatives: Alternatives, block: int, stop: int
+    ) -> Iterator[tuple[int, pa.RecordBatch, pa.Array | None]]:
+        """The batches that start before the file's row `stop`.
+
+        Each comes with the number of its first row, and with which rows pass unless all do.
+        """
         own = [alternatives[number] for number in self.passed]
         own = own if all(own) else []  # an alternative with nothing left to test passes every row
         tested = [condition.field for conditions in own for condition in conditions]
@@ -57,12 +67,16 @@ class Piece:
             wanted = [field for field in needed.values() if field.name not in self.values]
             stored = _Stored(opened, footer, max(buffer, _LEAST_BUFFER), self.groups, wanted)
             for group in self.groups:
+                first = self.file.starts[group]
                 for rows, columns in stored.batches(group, block):
+                    if first >= stop:
+                        break
                     for field in needed.values():
                         if field.name not in columns:
                             columns[field.name] = self._constant(field, rows)
                     batch = batch_of([columns[field.name] for field in fields] or [filler(rows)])
-                    yield batch.filter(passing(own, columns)) if own else batch
+                    yield first, batch, passing(own, columns) if own else None
+                    first += rows
 
     def _constant(self, field: pa.Field, rows: int) -> pa.Array:
         if field.name not in self.values:

@@ -73,6 +73,7 @@ class Scan:
         self.cluster, self.source, self.spark = cluster, source, source.sparkSession
         self.fields: list[StructField] = source.schema.fields
         self.alternatives: Alternatives = []
+        self.row_filters = "none"  # see `filters.on_rows_text`
         self._settings = _settings(self.spark)
         self._found = Findings(doubts={f.name: d for f in self.fields if (d := _type_doubt(f))})
         files = listing.listed(self.spark, paths)
@@ -83,9 +84,10 @@ class Scan:
             self._found.add(self._survey(files, comparisons))
         else:
             self._found.obstacle = _RELISTED if read else "the frame is cached"
-        pieces, self._found.pieces = self._found.pieces, []
+        self.pieces = pieces = self._found.pieces
         self.size = sum(piece.file.stamp[0] for piece, _ in pieces)
-        self.cores, most, open_cost = self._split_sizes() if pieces else (1, 1, 1)
+        self.split_sizes = self._split_sizes() if pieces else (1, 1, 1)
+        self.cores, most, open_cost = self.split_sizes
         splits = survey.splits(pieces, self.cores, most, open_cost)
         self.count = len(splits)
         packed = pa.array(list(map(pack, splits)), pa.large_binary())
@@ -120,6 +122,7 @@ class Scan:
         on_folders = [[c for c in some if c.name in partitioned] for some in comparisons]
         on_rows = [[c for c in some if c.name not in partitioned] for some in comparisons]
         self.alternatives = [[c.condition for c in some if c.condition] for some in on_rows]
+        self.row_filters = filters.on_rows_text(comparisons, partitioned)
         about = listing.metadata_column(files)
         listed = files.where(filters.either(on_folders)).select(
             f"{about}.file_path",

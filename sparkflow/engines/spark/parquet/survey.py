@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from sparkflow.engines.spark.parquet import files, pages
+from sparkflow.engines.spark.parquet import files, filters, pages
 from sparkflow.engines.spark.parquet.conditions import Alternatives
 from sparkflow.engines.spark.parquet.matching import Calendars, Footer
 from sparkflow.engines.spark.parquet.reading import Piece, parquet_file
@@ -69,6 +70,7 @@ class Survey:
             stamp = files.stamp_of(uri)
             if not stamp or stamp[0] != size or _differ(stamp[1], milliseconds * 10**6):
                 return Findings(obstacle=f"the workers do not find {name} as Spark does")
+            mark = files.mark_of(uri, milliseconds)
             with files.open_file(uri) as opened:
                 data = files.read_footer(opened, uri)
                 metadata = files.parse_footer(data)
@@ -92,17 +94,18 @@ class Survey:
             return Findings(obstacle=f"pyarrow cannot open {name} in the workers: {cause}")
         values = dict(zip(self.partitioned, row[3:], strict=False))
         passed = [n for n, cell in enumerate(row[3 + len(values) :]) if cell[0].as_py()]
+        counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         groups = [
             group
-            for group in range(metadata.num_row_groups)
-            if metadata.row_group(group).num_rows
-            and any(self._may_pass(n, footer, group, doubts) for n in passed)
+            for group, rows in enumerate(counts)
+            if rows and any(self._may_pass(n, footer, group, doubts) for n in passed)
         ]
         sizes = [
             sum(group.column(n).total_compressed_size for n in range(group.num_columns))
             for group in map(metadata.row_group, groups)
         ]
-        file = files.File(uri, stamp, zlib.crc32(data))
+        starts = (0, *itertools.accumulate(counts))
+        file = files.File(uri, stamp, zlib.crc32(data), milliseconds, mark, starts)
         return Findings([(Piece(file, tuple(groups), values, tuple(passed)), sizes)], doubts)
 
     def _may_pass(
@@ -113,6 +116,13 @@ class Survey:
             for condition in self.alternatives[alternative]
             if condition.field.name not in doubts
         )
+
+
+def spelled(values: Mapping[str, pa.Array]) -> str:
+    """A file's partition values, as an update stores them."""
+    return ", ".join(
+        f"{name}={filters.spelled(values[name][0].as_py())}" for name in sorted(values)
+    )
 
 
 def _differ(nanoseconds: int | None, listed: int) -> bool:

@@ -1,0 +1,173 @@
+"""The input of an update under `read_parquet`, which is known by its files and their rows."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterable
+
+import pyarrow as pa
+from pyspark.sql.types import StructField
+
+from sparkflow.commit.updating.inputs import Done, Input, Pieces, Remainder, Work
+from sparkflow.engines.spark.parquet import files, readers, survey
+from sparkflow.engines.spark.parquet.conditions import Alternatives
+from sparkflow.engines.spark.parquet.direct import Delivery, FileRows
+from sparkflow.engines.spark.parquet.reading import Piece
+from sparkflow.engines.spark.updating import ranges, sources, stretches
+from sparkflow.engines.spark.updating.ranges import Range, Ranges
+from sparkflow.engines.spark.updating.sources import Part, Version
+from sparkflow.engines.spark.updating.stretches import Stretch, StretchInput
+from sparkflow.files.cache.packing import pack, unpack
+from sparkflow.files.outputs.pieces import SavedPiece
+from sparkflow.state.copies.access import ShippedData
+from sparkflow.tasks.functions.site import Batches, Records, TaskSite
+
+_LEAST_ROWS = 50  # that are worth a task, and a data file, of their own
+
+
+class FileInput(Input):
+    """Some `columns` of the files. `obstacle` has to be called first.
+
+    A file that has moved keeps the version that the pieces have, and new pieces name that too.
+    """
+
+    def __init__(self, rows: FileRows, columns: list[int], title: str) -> None:
+        self._rows, self._scan, self._columns, self._title = rows, rows.scan, columns, title
+        self.identity = {
+            "how the input is known": "by its files",
+            "the filters on rows": self._scan.row_filters,
+        }
+        self._today: dict[Version, tuple[Piece, list[int]]] = {}
+        self._parsed: dict[str, list[Part]] = {}  # by the piece's id
+
+    def obstacle(self, known: Pieces) -> str | None:
+        """Why the workers cannot read the columns of the files that some pieces do not finish.
+
+        Only these pieces are searched for files that have moved.
+        """
+        if (obstacle := self._scan.obstacle(self._columns)) is not None:
+            return obstacle
+        found = self._scan.pieces
+        versions = [_version(piece) for piece, _ in found]
+        if twice := [each for each, n in collections.Counter(versions).items() if n > 1]:
+            return f"the paths take in {twice[0].path} more than once"
+        earlier = _before_moves(set(versions), {part.version for part in self._parts(known)})
+        self._today = {earlier.get(v, v): each for v, each in zip(versions, found, strict=True)}
+        return None
+
+    def _parts(self, pieces: Iterable[SavedPiece]) -> list[Part]:
+        found = []
+        for piece in pieces:
+            if piece.id not in self._parsed:
+                self._parsed[piece.id] = sources.parts_of(piece)
+            found += self._parsed[piece.id]
+        return found
+
+    def unfit(self, counted: Pieces, candidates: Pieces) -> set[str]:
+        taken, unfit = _covered(part for part in self._parts(counted) if part.given), set()
+
+        def is_free(part: Part) -> bool:
+            others = taken.get(part.version, ())
+            clash = others and any(ranges.within(others, *each) for each in part.ranges)
+            return part.version in self._today and not clash
+
+        for piece in candidates:
+            parts = [part for part in self._parts([piece]) if part.given]
+            if not all(map(is_free, parts)):
+                unfit.add(piece.id)
+                continue
+            for part in parts:
+                taken[part.version] = ranges.union(taken.get(part.version, ()) + part.ranges)
+        return unfit
+
+    def gone(self, pieces: Pieces, *, overlapping: bool) -> str | None:
+        used = {part.version for part in self._parts(pieces) if part.given}
+        if not (gone := sorted({version.path for version in used.difference(self._today)})):
+            return None
+        is_there = any(version.path == gone[0] for version in self._today)
+        first = f"{gone[0]}, which was replaced" if is_there else gone[0]
+        return f"1 file ({first})" if len(gone) == 1 else f"{len(gone):,} files (such as {first})"
+
+    def remainder(self, counted: Pieces) -> Remainder:
+        parts = [part for part in self._parts(counted) if part.version in self._today]
+        covered, done = _covered(parts), sum(part.given for part in parts)
+        left = []
+        for version, (piece, _) in self._today.items():
+            rest = ranges.others(covered.get(version, ()), version.rows)
+            if rest or version not in covered:
+                left.append(Stretch(piece, version, rest).between(0, version.rows))
+        if not left:
+            return Remainder(done, 0, None)
+        rows = sum(ranges.size(stretch.read) for stretch in left)
+        shares = self._shares(left, rows, is_first=not covered)
+        filtered = rows and any(self._scan.alternatives)
+        return Remainder(done, None if filtered else rows, functools.partial(self._run, shares))
+
+    def _shares(self, left: list[Stretch], rows: int, *, is_first: bool) -> list[list[Stretch]]:
+        """The splits of any other job, unless cores would then idle while a slow function runs."""
+        cores, most, open_cost = self._scan.split_sizes
+        weighed = [(stretch.piece, self._sizes(stretch)) for stretch in left]
+        splits = survey.splits(weighed, cores, most, open_cost)
+        tasks = min(cores, rows // _LEAST_ROWS)
+        if tasks > len(splits) or (tasks == len(splits) and not is_first):
+            return stretches.by_rows(left, -(-rows // tasks))
+        return stretches.by_groups(left, splits)
+
+    def _sizes(self, stretch: Stretch) -> list[int]:
+        """The bytes that are left of each of its row groups."""
+        whole, sizes = self._today[stretch.version]
+        size, starts = dict(zip(whole.groups, sizes, strict=True)), whole.file.starts
+        return [
+            size[n] * ranges.size(stretch.in_group(n)) // (starts[n + 1] - starts[n])
+            for n in stretch.piece.groups
+        ]
+
+    def _run(self, shares: list[list[Stretch]], work: Work) -> Done:
+        scan, packed = self._scan, pa.array(list(map(pack, shares)), pa.large_binary())
+        shipped = scan.cluster.shipper.ship(packed, "the list of Parquet files")
+        fields = [scan.fields[column] for column in self._columns]
+        body = functools.partial(
+            _task, work, shipped, fields, scan.alternatives, self._rows.delivery()
+        )
+        with scan.cluster.job(self._title):
+            results = scan.cluster.collect(self._rows.numbers(len(shares)), body)
+            done: list[Done] = list(map(unpack, results))
+        return Done([p for each in done for p in each.pieces], all(each.exact for each in done))
+
+
+def _task(
+    work: Work,
+    shares: ShippedData,
+    fields: list[StructField],
+    alternatives: Alternatives,
+    delivery: Delivery,
+    batches: Batches,
+    site: TaskSite,
+) -> Records:
+    for split in readers.splits_of(batches, site):
+        share, block = unpack(shares.open()[split.number].as_py()), split.block or delivery.block
+        yield 0, pack(work(StretchInput(share, split.fields(fields), alternatives, block), site))
+
+
+def _version(piece: Piece) -> Version:
+    file = piece.file
+    folder, _, name = files.name_of(file.uri).rpartition("/")
+    values = survey.spelled(piece.values)
+    return Version(folder, name, file.stamp[0], file.time, values, file.checksum, file.starts[-1])
+
+
+def _covered(parts: Iterable[Part]) -> dict[Version, Ranges]:
+    found: dict[Version, list[Range]] = {}
+    for part in parts:
+        found.setdefault(part.version, []).extend(part.ranges)
+    return {version: ranges.union(each) for version, each in found.items()}
+
+
+def _before_moves(today: set[Version], known: set[Version]) -> dict[Version, Version]:
+    """The earlier versions of files that have moved. Just one like it has gone, and one is new."""
+    alike = collections.defaultdict[Version, list[Version]](list)
+    for version in today ^ known:
+        alike[version._replace(folder="")].append(version)
+    pairs = (sorted(each, key=known.__contains__) for each in alike.values() if len(each) == 2)
+    return {new: old for new, old in pairs if new in today and old in known}
