@@ -12,6 +12,8 @@ from sparkflow.files.stores.locating import locate
 from sparkflow.files.stores.uris import PathOrUri
 from sparkflow.resources.handle import Handle, check_batch_name
 from sparkflow.state import context
+from sparkflow.verbs.updating.arguments import Choices, require_mapped
+from sparkflow.verbs.updating.update import Update
 from sparkflow.verbs.writing.batch import Batch
 from sparkflow.verbs.writing.columns import Columns, Names
 from sparkflow.verbs.writing.job import Job
@@ -20,7 +22,7 @@ from sparkflow.verbs.writing.publishing import Check, Publication
 from sparkflow.verbs.writing.result import Written
 from sparkflow.verbs.writing.state import State
 
-_MODES = ("error", "overwrite", "append")
+_MODES = ("error", "overwrite", "append", "update")
 
 
 def write(
@@ -36,6 +38,9 @@ def write(
     check: Check | None = None,
     batch_id: int | str | None = None,
     compression: str = "snappy",
+    version: object = None,
+    changed: str = "raise",
+    gone: str = "raise",
     allow_pickle: bool = False,
 ) -> Written:
     """Write a frame as Parquet, and commit its rows together with the state that its maps wrote.
@@ -48,14 +53,21 @@ def write(
 
     `mode="error"` raises if the folder has data, `"overwrite"` replaces the rows and the state,
     and `"append"` adds to both. An append whose `batch_id` the output has had is skipped, with no
-    call. To append to a stored `Mergeable` needs `allow_pickle`.
+    call. To go on from a stored `Mergeable` needs `allow_pickle`.
+
+    `mode="update"` makes the output what `"overwrite"` would, and does no work twice: it resumes a
+    killed job, and takes in only new input. `df` has to be what `map_rows` or `map_blocks` returned
+    on Spark. If the code, what it reads or your label `version` differs from that of the work
+    that is there, `changed` says whether to `"raise"`, `"redo"` that work or `"keep"` it. If input
+    that was processed is no longer there, `gone` says whether to `"raise"`, `"drop"` its rows and
+    its share of the state, or `"keep"` them.
 
     `columns` chooses and orders the columns, and `partition_by` makes Hive folders. `quarantine`
     is a second folder, for the rows that have an error. `check(written)` runs before the commit.
     If it raises or returns False, or if every row failed, this raises and nothing changes.
 
-    The result has `rows` and `failed_rows` (of the whole output), `computed_rows`, `state` (as
-    `sf.reduce` gives it), `files` and `skipped`.
+    The result has `rows` and `failed_rows` (of the whole output), `computed_rows` and
+    `reused_rows` (of the input), `state` (as `sf.reduce` gives it), `files` and `skipped`.
 
     >>> import tempfile
     >>> total = sf.Variable(0, merge="sum")
@@ -66,6 +78,7 @@ def write(
     (3, 6, 6)
     """
     _check_options(mode, format, check, batch_id)
+    choices = Choices.of(mode, version, changed, gone, bool(allow_pickle))
     batch_id = None if batch_id is None else check_batch_name(batch_id)
     frame = frame_of(df)
     if frame.streaming:
@@ -73,17 +86,22 @@ def write(
             "a streaming frame never ends; in foreachBatch, write each batch with mode='append' "
             "and batch_id=..."
         )
+    if choices is not None:
+        require_mapped(frame)
     place = locate(path, "the path")
     aside = None if quarantine is None else locate(quarantine, "quarantine")
     held = State(state, df, place)
     chosen = Columns(frame, columns, partition_by, compression, quarantine=aside is not None)
-    maps = Maps(frame, chosen.needed)
-    job = Job(maps, chosen, held, place, may_skip=batch_id is not None)
-    folders = [place, aside] if aside else [place]
-    if mode == "overwrite":
+    maps = Maps(frame, chosen.needed, skips=choices is not None)
+    folders, output = [place, aside] if aside else [place], Output(place, aside, mode)
+    job: Job | Update
+    if choices is None:
+        job = Job(maps, chosen, held, place, may_skip=batch_id is not None)
+    else:
+        job = Update(maps, chosen, held, output, choices)
+    if mode in ("overwrite", "update"):
         maps.refuse_overlap(folders)
     batch = None if batch_id is None else Batch(batch_id, place, maps)
-    output = Output(place, aside, mode)
     publication = Publication(
         place, output, mode == "append", chosen, held, batch, check, bool(allow_pickle)
     )

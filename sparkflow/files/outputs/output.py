@@ -38,29 +38,34 @@ class Output:
 
     def __init__(self, place: Location, quarantine: Location | None, mode: str) -> None:
         self._folder, self._mode = OutputFolder(place), mode
-        self.found: list[dict[str, int]] = []  # the data files that `base` saw in each folder
-        self._folders, self._quarantine = [self._folder], None
+        self.folders, self._quarantine = [self._folder], None
         if quarantine is not None:
             holdings.require_apart(place, quarantine)
             self._quarantine = Quarantine(quarantine, self._folder)
-            self._folders.append(self._quarantine.folder)
+            self.folders.append(self._quarantine.folder)
         self._publisher = Publisher(self._folder)
         self._known = Commit()
         self._first: Commit | None = None  # what `base` gave
+        self._found: list[dict[str, int]] = []
         self._made = 0  # the number of a commit that the run has made, or may have
-        self._spare = [set[str]() for _ in self._folders]  # Hive folders that may end up empty
+        self._spare = [set[str]() for _ in self.folders]  # Hive folders that may end up empty
 
     def base(self) -> Commit:
         """The latest commit, once its files are in place. Raises if the mode refuses the folder."""
-        for folder in self._folders:
+        for folder in self.folders:
             holdings.require_usable(folder)
         with self._publisher.tries(str(self._folder.place)) as tries:
             base = None
             while base is None:
                 next(tries)
                 base = self._look()
-        self._first, self.found = base.commit, base.data
+        self._first, self._found = base.commit, base.data
         return base.commit
+
+    def seen(self) -> tuple[Commit, list[dict[str, int]]]:
+        """What `base` gave, and the sizes of the data files that each folder then had."""
+        assert self._first is not None
+        return self._first, self._found
 
     def _latest(self) -> Commit:
         self._known = latest = self._folder.latest(self._known)
@@ -117,14 +122,14 @@ class Output:
 
     def _survey(self, latest: Commit) -> _Base:
         quarantined = self._quarantine.checked(latest.output) if self._quarantine else Commit()
-        found = [holdings.holdings(folder.place) for folder in self._folders]
+        found = [holdings.holdings(folder.place) for folder in self.folders]
         data = [held.data for held in found]
         if self._quarantine is not None and not (latest.contents and latest.contents.quarantine):
             # An earlier write without errors has left a file that only names the columns.
             empty = {(file.path, file.bytes) for file in quarantined.listed if not file.rows}
             data[1] = dict(data[1].items() - empty)
         if self._mode == "error":
-            for folder, files in zip(self._folders, data, strict=True):
+            for folder, files in zip(self.folders, data, strict=True):
                 if files or (latest.number and folder is self._folder):
                     raise BadValueError(
                         f'{folder.place} already has data; pass mode="overwrite" to replace it, '
@@ -139,7 +144,7 @@ class Output:
             )
         if latest.quarantine and not (self._quarantine and self._quarantine.holds(latest)):
             raise self._other_quarantine(latest.quarantine)
-        places = [folder.place for folder in self._folders]
+        places = [folder.place for folder in self.folders]
         contents = adoption.adopting(latest, quarantined, places, data)
         same = contents is latest.contents
         return _Base(latest if same else replace(latest, contents=contents), found, data)
@@ -148,9 +153,9 @@ class Output:
     def run(self) -> Iterator[Run]:
         """Room for the files of the tasks. Those that no commit lists go when the block ends."""
         id, number = secrets.token_hex(8), (self._first or self.base()).following
-        stagings = [Staging(f.runs, f.pieces, id, number, str(f.place)) for f in self._folders]
+        stagings = [Staging(f.runs, f.pieces, id, number, str(f.place)) for f in self.folders]
         run = Run(stagings[0], stagings[1] if self._quarantine else None)
-        absent = [place for folder in self._folders for place in _absent(folder.place)]
+        absent = [place for folder in self.folders for place in _absent(folder.place)]
         self._made = 0
         try:
             for staging in stagings:
@@ -170,16 +175,16 @@ class Output:
         self._publisher.resolve()
         if self._publisher.is_unsure or (self._made and self._made > self._finished()):
             return  # a later write moves the files into place, or deletes them
-        for folder in reversed(self._folders):
+        for folder in reversed(self.folders):
             with contextlib.suppress(StorageError):
                 runs.delete(folder.runs, [run.id])
         if self._quarantine is not None and not self._made:
             self._quarantine.release()
-        for folder in self._folders:
+        for folder in self.folders:
             folder.drop_if_unused()
         contents = self._known.contents
         kept = [contents.data, contents.quarantine] if contents else [None, None]
-        for folder, spare, dataset in zip(self._folders, self._spare, kept, strict=False):
+        for folder, spare, dataset in zip(self.folders, self._spare, kept, strict=False):
             used = names.folders_of(file.path for file in dataset.files) if dataset else ()
             placing.drop_folders(folder.place, spare.difference(used))
         for place in sorted(absent, key=lambda place: -len(place.path)):
@@ -194,7 +199,7 @@ class Output:
             over = {id for id, noted in ended.items() if noted <= finished}
             if finished < self._known.number:
                 over.discard(self._known.run)  # whose note a power cut may have lost
-            for folder in reversed(self._folders):
+            for folder in reversed(self.folders):
                 runs.delete(folder.runs, over)
 
     def _finished(self) -> int:
@@ -228,7 +233,7 @@ class Output:
             self._folder.vacuum(commit)
             if self._quarantine is not None:
                 self._quarantine.folder.vacuum(self._quarantine.latest())
-            for folder in self._folders:
+            for folder in self.folders:
                 folder.clear_pieces(commit)
             self._sweep(run)
         return commit
@@ -298,7 +303,7 @@ class Output:
         staging.require_staged(new)
         replaces = self._mode in ("overwrite", "update")
         removed = found.without({file.path for file in files}, markers=replaces)
-        spare = self._spare[self._folders.index(folder)]
+        spare = self._spare[self.folders.index(folder)]
         spare.update(found.folders, names.folders_of(file.path for file in new))
         placing.make_room(folder, list(new), removed)
         folder.hidden.sync()

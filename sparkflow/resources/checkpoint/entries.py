@@ -10,6 +10,7 @@ from sparkflow.files.datasets import Saved
 from sparkflow.resources.checkpoint import objects, variables
 from sparkflow.resources.checkpoint.codecs import codec_of, common_fields
 from sparkflow.resources.checkpoint.folders import Capture
+from sparkflow.state.copies.access import Spec
 from sparkflow.state.copies.driver import DriverCopy, in_order
 from sparkflow.state.copies.steps import holding
 from sparkflow.state.protocols import Value
@@ -18,6 +19,11 @@ from sparkflow.state.protocols import Value
 def codec(kind: str) -> Any:
     """The codec of any kind, with or without pickle."""
     return objects if kind == "Mergeable" else codec_of(kind)
+
+
+def is_pickled(spec: Spec) -> bool:
+    """Whether reading what a resource has stored can run any code."""
+    return codec(spec.kind) is objects
 
 
 def capture_all(resources: dict[str, DriverCopy]) -> dict[str, Capture]:

@@ -73,6 +73,8 @@ class Columns:
         unchosen = quarantine or (is_derived and sources.keeps_successes(frame, errors))
         fatal = errors if unchosen else _error_columns(frame, known.own)
         self.fatal = tuple(map(self.needed.index, fatal))  # if every row has an error in these
+        own = _error_columns(frame, known.own)
+        self.own_errors = {frame.names[position]: self.needed.index(position) for position in own}
         self.hide_successes = known.hide_successes
 
         def folder(positions: list[int], keys: list[int]) -> Folder:

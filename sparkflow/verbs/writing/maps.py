@@ -32,9 +32,13 @@ class Maps:
 
     The chain stops at a frame that is cached or grouped, or whose shuffles have run. Any maps
     behind `source` run as they do in every action. In process they all have run already.
+
+    A chain that `skips` rows needs the input of its first map, whatever is cached or has run. It
+    leaves out a map of groups.
     """
 
-    def __init__(self, frame: Frame, columns: list[int]) -> None:
+    def __init__(self, frame: Frame, columns: list[int], *, skips: bool = False) -> None:
+        self._skips = skips
         self.replays: list[Replay] = []  # the first first
         self._links: list[Link] = []
         self.source, shuffled = frame, None
@@ -43,7 +47,7 @@ class Maps:
         while shuffled is None and (replay := self._next()) is not None:
             columns = self._add(replay, columns)
             self.source = replay.frame.wrap(replay.frame.source)
-            shuffled = self.source.after_shuffles(replay.pinned)
+            shuffled = None if skips else self.source.after_shuffles(replay.pinned)
             if replay.grouping is not None:
                 break
         self._rows, self._columns = self.source, columns
@@ -58,7 +62,9 @@ class Maps:
     def _next(self) -> Replay | None:
         """The map that returned `source`, if it can run in the same worker as the later ones."""
         origin = origin_of(self.source.source)
-        if origin is None or origin.replay is None or self.source.is_cached_itself:
+        if origin is None or origin.replay is None:
+            return None
+        if origin.replay.grouping is not None if self._skips else self.source.is_cached_itself:
             return None
         task = origin.replay.task
         if any(task.bound.classes & later.task.bound.classes for later in self.replays):
@@ -115,7 +121,7 @@ class Maps:
             start = f"{_path_of(str(place)) if place.is_remote else os.path.realpath(place.path)}/"
             if any(path.startswith(start) for path in read):
                 raise BadValueError(
-                    f"this frame reads files in {place}, which mode='overwrite' would delete; "
+                    f"this frame reads files in {place}, which this write would delete; "
                     "write to another folder"
                 )
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sparkflow.commit.pieces import Changes
+from sparkflow.commit.writing.task import Piece
 from sparkflow.errors import BadTypeError, CheckError
 from sparkflow.files.batch_ids import Batches
 from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
 from sparkflow.files.outputs.folder import Commit
 from sparkflow.files.outputs.output import Output
+from sparkflow.files.outputs.pieces import Ledger, SavedPiece
 from sparkflow.files.outputs.runs import Run, Staging
 from sparkflow.files.parquet.writer import empty_file
 from sparkflow.files.stores.locating import Location
@@ -20,11 +23,23 @@ from sparkflow.resources.checkpoint import outputs
 from sparkflow.tasks.functions.faults import as_function_error, name_of
 from sparkflow.verbs.writing.batch import Batch
 from sparkflow.verbs.writing.columns import Columns, Folder, require_same
-from sparkflow.verbs.writing.job import Work
 from sparkflow.verbs.writing.result import Written
-from sparkflow.verbs.writing.state import State
+from sparkflow.verbs.writing.state import State, Values
 
 Check = Callable[[Written], object]
+
+
+@dataclass(frozen=True)
+class Work:
+    """The files to commit, and the changes of the calls that made those rows."""
+
+    pieces: Sequence[Piece | SavedPiece]
+    changes: list[Changes]  # the earliest map first
+    computed_rows: int  # of the input
+    reused_rows: int = 0
+    ledger: Ledger | None = None
+    before: Values | None = None  # in an update, the state of the pieces that have no `changes`
+    is_there: bool = False  # whether the output has just these pieces already
 
 
 @dataclass
@@ -58,6 +73,11 @@ class Publication:
                 self._build_on(base)
             if self._skipped:  # another process has committed the same batch
                 return None
+            if work.before is not None:
+                self._before = self._after = work.before
+            if work.is_there and base.contents is not None:
+                self._approve(base.contents, work)
+                return None
             return self._next(base.contents if self.appends else None, run, work, prefix)
 
         return self.state.holding(lambda: self._finish(self.output.commit(run, change), work))
@@ -87,22 +107,26 @@ class Publication:
         contents = Contents(
             _joined(old.data if old else None, files, self.columns.rows, run.rows),
             old.quarantine if old else None,
-            work.failed_rows + (old.failed_rows if old else 0),
+            sum(piece.failed_rows for piece in work.pieces) + (old.failed_rows if old else 0),
             self.batch.added(batches) if self.batch else batches,
+            ledger=work.ledger,
         )
         if self.columns.quarantine is not None and run.quarantined is not None:
             files = [file for piece in work.pieces for file in piece.quarantined]
             rejected = _joined(contents.quarantine, files, self.columns.quarantine, run.quarantined)
             contents = replace(contents, quarantine=rejected)
-        self._after = state.merged(self._before, [*work.changes.values()])
+        self._after = state.merged(self._before, work.changes)
         captures = state.captured(self._after), {} if old else state.captured_starts()
-        if self.check is not None:
-            self._approve(self.check, self._written(contents, work, state.previewed(self._after)))
-        state.require_replaceable()  # another thread, or the check, may have written meanwhile
+        self._approve(contents, work)
         stored, starts = outputs.store(self.place, prefix, *captures)
         return replace(contents, state=stored, starts=old.starts if old else starts)
 
-    def _approve(self, check: Check, written: Written) -> None:
+    def _approve(self, contents: Contents, work: Work) -> None:
+        if self.check is not None:
+            self._ask(self.check, self._written(contents, work, self.state.previewed(self._after)))
+        self.state.require_replaceable()  # another thread, or the check, may have written meanwhile
+
+    def _ask(self, check: Check, written: Written) -> None:
         unchanged = f"so neither {self.place} nor the state has changed"
         try:
             answer = check(written)
@@ -123,8 +147,8 @@ class Publication:
             path=str(self.place),
             rows=contents.data.rows,
             failed_rows=contents.failed_rows,
-            computed_rows=work.read_rows if work else 0,
-            reused_rows=0,
+            computed_rows=work.computed_rows if work else 0,
+            reused_rows=work.reused_rows if work else 0,
             state=state,
             files=self.output.paths(contents),
             skipped=self._skipped,

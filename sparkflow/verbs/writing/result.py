@@ -13,7 +13,7 @@ class Written:
     path: str
     rows: int  # in the whole output, less those in its quarantine
     failed_rows: int  # in the whole output and its quarantine
-    computed_rows: int  # the input rows that this call read
+    computed_rows: int  # the input rows that this call worked on
     reused_rows: int  # the input rows whose work was there already
     state: dict[str, Any]  # by keyword, as `sf.reduce` gives each
     files: list[str]  # the paths of the whole output's data files
@@ -21,15 +21,17 @@ class Written:
     seconds: float
 
     def __repr__(self) -> str:
-        holds = f"{_counted(self.rows, 'row')} in {_counted(len(self.files), 'file')}"
+        holds = f"{counted(self.rows, 'row')} in {counted(len(self.files), 'file')}"
         if self.failed_rows:
-            holds += f", {_counted(self.failed_rows, 'failed row')}"
+            holds += f", {counted(self.failed_rows, 'failed row')}"
         if self.state:
             holds += f", state {', '.join(map(repr, self.state))}"
-        did = f"computed {_counted(self.computed_rows, 'row')} in {self.seconds:.1f} s"
+        reused = f" and reused {self.reused_rows:,}" if self.reused_rows else ""
+        did = f"computed {counted(self.computed_rows, 'row')}{reused} in {self.seconds:.1f} s"
         did = "skipped a batch that it had" if self.skipped else did
         return f"<Written {self.path}: {holds}; {did}>"
 
 
-def _counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
+    """A number of things, in words."""
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from sparkflow.commit.durable import DurableCopy
+from sparkflow.commit.phase import Phase
 from sparkflow.commit.pieces import Changes
 from sparkflow.engines.frame import Source
 from sparkflow.errors import BadTypeError, BadValueError
@@ -65,6 +66,17 @@ class State:
     def require_none_cut_off(self) -> None:
         """Raise if the frame may come from a map that wrote to a resource, and does not show it."""
         require_none_cut_off(self._phases, self._df, verb="write")
+
+    def refusals(self, phase: Phase) -> dict[str, str]:
+        """By id, why a map whose calls may be skipped must not write to each of its resources."""
+        others = set(phase.resources).difference(self.resources.values())
+        return {
+            each.spec.id: f"{phase.task.step.what} writes to {each.spec.what}, which is not in "
+            "state. Work that the output has is skipped with no call, so those writes would be "
+            "missed; put it in state, or call sf.reduce on it before the write"
+            for each in others
+            if each.spec.scope == "partition" and phase.is_waiting(each)
+        }
 
     def holding(self, work: Callable[[], T]) -> T:
         """Do some work, during which no other thread's `reduce` or write changes the resources."""
