@@ -16,6 +16,9 @@ from typing import Any, ClassVar, Concatenate, ParamSpec, Protocol, TypeAlias, T
 from numpy.typing import ArrayLike, DTypeLike
 
 from sparkflow.arrays.keys.store import Store
+from sparkflow.errors import BadTypeError
+from sparkflow.files.datasets import Dataset, Saved
+from sparkflow.files.manifest import Fields
 from sparkflow.state.buffers import Buffer
 from sparkflow.state.combiners.rule import Rule
 from sparkflow.state.numeric import Numeric
@@ -37,6 +40,7 @@ KeyDType: TypeAlias = "DTypeLike | Sequence[DTypeLike]"  # several for a composi
 Scalar: TypeAlias = bool | int | float | str | bytes | None
 Aspect: TypeAlias = str | tuple[int, ...] | Rule
 Description: TypeAlias = dict[str, Aspect]
+Capture: TypeAlias = tuple[Fields, dict[str, Dataset]]  # a resource or its changes, to be stored
 
 
 class Merger(Protocol):
@@ -176,6 +180,20 @@ class Layout(ABC):
     def numeric(self, options: Mapping[str, Any]) -> Numeric | None:
         """What compiled rows see of a resource with these `Spec.options`, if they can use it."""
         return None
+
+    # A saved piece stores what tasks changed, under a rule that does not depend on the partitions.
+
+    def changes_form(self) -> Fields:
+        """What stored changes and the resource have to agree on, beside the rule and columns."""
+        return {}
+
+    def capture_changes(self, changes: Any) -> Capture:
+        """Changes in a form that every later release reads."""
+        raise BadTypeError(f"the changes to {self.what} cannot be stored")
+
+    def read_changes(self, saved: Saved) -> Any:
+        """The changes that were stored so. Raises ValueError unless they fit."""
+        raise BadTypeError(f"the changes to {self.what} cannot be stored")
 
     # The rest matter only to a kind whose handle offers executor scope or global scope.
 

@@ -10,14 +10,26 @@ from sparkflow.files.datasets import Saved
 from sparkflow.resources.checkpoint import objects, variables
 from sparkflow.resources.checkpoint.codecs import codec_of, common_fields
 from sparkflow.resources.checkpoint.folders import Capture
+from sparkflow.state.copies.access import Spec
 from sparkflow.state.copies.driver import DriverCopy, in_order
 from sparkflow.state.copies.steps import holding
-from sparkflow.state.protocols import Value
+from sparkflow.state.objects import ObjectLayout
+from sparkflow.state.protocols import Layout, Value
 
 
 def codec(kind: str) -> Any:
     """The codec of any kind, with or without pickle."""
     return objects if kind == "Mergeable" else codec_of(kind)
+
+
+def storing_layout(spec: Spec) -> Layout:
+    """The layout by which a resource's changes are stored in a saved piece, and read from one.
+
+    A mergeable's own cannot do that, since its object may hold resources of every other kind.
+    """
+    if isinstance(layout := spec.layout, ObjectLayout):
+        return objects.StoringLayout(layout.create, layout.rule, layout.what)
+    return layout
 
 
 def capture_all(resources: dict[str, DriverCopy]) -> dict[str, Capture]:

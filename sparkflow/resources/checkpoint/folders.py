@@ -10,11 +10,10 @@ from collections.abc import Callable
 
 from sparkflow.errors import BadValueError, StorageError
 from sparkflow.files import manifest
-from sparkflow.files.datasets import Dataset, in_order
-from sparkflow.files.manifest import Entry, Fields, File
+from sparkflow.files.datasets import in_order
+from sparkflow.files.manifest import Entry, File
 from sparkflow.files.stores.locating import DRAFT, Location
-
-Capture = tuple[Fields, dict[str, Dataset]]  # a resource's fields and datasets
+from sparkflow.state.protocols import Capture as Capture
 
 _OWN_FILE = re.compile(
     rf"[0-9a-f]{{16}}-[0-9]+\.arrow|{re.escape(manifest.NAME)}(\.[0-9a-f]{{16}})?{re.escape(DRAFT)}"

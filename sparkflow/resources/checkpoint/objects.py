@@ -7,6 +7,7 @@ back as snapshots, which can only be read.
 from __future__ import annotations
 
 import functools
+import pickle
 from dataclasses import replace
 from typing import Any
 
@@ -23,12 +24,23 @@ from sparkflow.resources.mergeable import Mergeable
 from sparkflow.state.combiners.rules import parse
 from sparkflow.state.copies.access import Access, PlainData, Spec
 from sparkflow.state.copies.driver import DriverCopy
-from sparkflow.state.objects import ObjectValue
+from sparkflow.state.objects import ObjectLayout, ObjectValue
 from sparkflow.tasks.functions.fingerprint import is_sparkflows
 
 _BYTE = np.dtype(np.uint8)
 
 Extras = dict[str, Any]  # what the pickle itself says of a held resource: see `_capture_held`
+
+
+class StoringLayout(ObjectLayout):
+    """A mergeable's layout that can also store its changes, as a checkpoint stores its object."""
+
+    def capture_changes(self, changes: bytes) -> Capture:
+        return _pickle("object", pickle.loads(changes), f"the value of {self.what}")
+
+    def read_changes(self, saved: Saved) -> bytes:
+        get(saved.fields, "object_holds", list)
+        return self.dumps(_unpickle(saved, "object"))
 
 
 def form(spec: Spec) -> Fields:

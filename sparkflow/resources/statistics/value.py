@@ -13,10 +13,13 @@ from numpy.typing import ArrayLike
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.keys.casting import whole
 from sparkflow.arrays.keys.store import Store
+from sparkflow.files.datasets import Saved
+from sparkflow.files.manifest import Fields
+from sparkflow.resources.statistics import stored_form
 from sparkflow.resources.statistics.base import Entries, Statistic
 from sparkflow.resources.statistics.inputs import to_column
 from sparkflow.state.buffers import SHORT_LIST, Buffer, Check, part_check, text_check
-from sparkflow.state.protocols import Description, Layout, Value, Write
+from sparkflow.state.protocols import Capture, Description, Layout, Value, Write
 
 _WAITING_BYTES = 2**19
 _BLOCK_BYTES = 256  # what Python takes to hold a block, however short
@@ -47,6 +50,15 @@ class StatisticLayout(Layout):
 
     def buffer(self) -> StatisticBuffer:
         return StatisticBuffer(self)
+
+    def changes_form(self) -> Fields:
+        return self.rule.settings
+
+    def capture_changes(self, changes: Entries) -> Capture:
+        return stored_form.capture(self.rule, changes)
+
+    def read_changes(self, saved: Saved) -> Entries:
+        return stored_form.read(self.rule, saved, "statistic of its kind") or self.rule.empty()
 
     def parse(self, values: Any) -> pa.Array:
         """A checked copy of one value or a block, as `StatisticValue.accumulate` takes it."""

@@ -146,6 +146,9 @@ class Combiner(Declarable, ColumnRule):
         """What a task that read this many rows hands to `reduce`."""
         return state
 
+    def check_published(self, state: State, what: str) -> None:
+        """Raise ValueError if no task can have published a state that was read from a file."""
+
     def cut(self, state: State, shards: int) -> list[State]:
         """A variable's published state in parts that merge apart, at most one for each shard."""
         return [state]

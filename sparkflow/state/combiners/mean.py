@@ -77,6 +77,10 @@ class Mean(_Averaging, Elementwise):
     def publish(self, state: State, rows: int) -> State:
         return [state[0], np.maximum(state[1], 1)]
 
+    def check_published(self, state: State, what: str) -> None:
+        if (state[1] < 1).any():
+            raise ValueError(f"{what} have a weight of {state[1].min()}; expected 1 or more")
+
     def merge(self, a: State, b: State, what: str) -> State:
         observed = np.count_nonzero(a[1]) == len(a[1])
         old = a[0] if observed else np.where(_per_row(a[1], a[0]), a[0], 0)

@@ -13,11 +13,13 @@ from sparkflow.arrays.keys.casting import exact
 from sparkflow.arrays.keys.index import mix
 from sparkflow.arrays.keys.keys import Keys
 from sparkflow.arrays.keys.store import Store
+from sparkflow.files.datasets import Dataset, Form, Saved
+from sparkflow.files.manifest import Fields
 from sparkflow.state.buffers import Buffer
 from sparkflow.state.combiners.mean import divided
 from sparkflow.state.numeric import Numeric, NumericKeys
 from sparkflow.state.optimizers import carried_over
-from sparkflow.state.protocols import MERGED, REMOVED, SET, Layout, Write
+from sparkflow.state.protocols import MERGED, REMOVED, SET, Capture, Layout, Write
 from sparkflow.state.table import drafts
 from sparkflow.state.table.buffers import TableBuffer
 from sparkflow.state.table.cells import Rows
@@ -95,6 +97,33 @@ class TableLayout(TableSchema, Layout):
         keys = NumericKeys(key, field.default, fills, options.get("empty_key"), vocabulary)
         integers = self.rule.number_range(field.part)
         return Numeric(field.part, field.shape, integers, TableValue.plain_arrays, arguments, keys)
+
+    def changes_form(self) -> Fields:
+        return {"shape": list(self.fields[0].shape)}
+
+    def _stored_columns(self) -> dict[str, Form]:
+        """The keys and the rule's state. Tasks take no steps, so the optimizer's is left out."""
+        (field,), rule = self.fields, self.rule
+        state = rule.columns(rule.working_dtype(np.dtype(field.part)), field.shape)
+        keys = {f"key_{n}": (part, ()) for n, part in enumerate(self.key_type.parts)}
+        return {**keys, "value_0": state.pop("value"), **state}
+
+    def capture_changes(self, changes: Rows) -> Capture:
+        if (changes.marks != MERGED).any() or any(extra.any() for extra in changes.extras):
+            return super().capture_changes(changes)  # which refuses a removal or a step
+        columns, forms = [*changes.keys, *changes.values], self._stored_columns()
+        rows = Dataset(forms, len(changes), changes.nbytes, lambda a, b: [c[a:b] for c in columns])
+        return {}, {"rows": rows}
+
+    def read_changes(self, saved: Saved) -> Rows:
+        forms, width = self._stored_columns(), len(self.key_type.parts)
+        if not (count := saved.rows("rows", forms)):
+            raise ValueError(f"{saved} have no rows")
+        (columns,) = saved.batches("rows", forms)
+        state = list(map(np.asarray, columns[width:]))
+        self.rule.check_published(state, str(saved))
+        extras = [np.zeros((count, *s), dtype) for dtype, s in self.extras(changes=True).values()]
+        return Rows(columns[:width], state, np.full(count, MERGED, np.uint8), None, extras)
 
     @property
     def served_reads(self) -> tuple[Callable[..., Any], ...]:

@@ -9,9 +9,11 @@ from typing import Any, ClassVar
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.keys.casting import exact
 from sparkflow.arrays.keys.store import Store
+from sparkflow.files.datasets import Dataset, Saved
+from sparkflow.files.manifest import Fields
 from sparkflow.state.buffers import Buffer
 from sparkflow.state.numeric import Numeric
-from sparkflow.state.protocols import Layout, Merger, Write
+from sparkflow.state.protocols import MERGED, Capture, Layout, Merger, Write
 from sparkflow.state.variable.buffers import ScalarBuffer, ScatterBuffer
 from sparkflow.state.variable.changes import LatestMerger, VariableChanges, VariableMerger
 from sparkflow.state.variable.schema import VariableSchema
@@ -75,6 +77,19 @@ class VariableLayout(VariableSchema, Layout):
 
         integers = self.rule.number_range(self.dtype)
         return Numeric(self.dtype, self.shape, integers, VariableValue.snapshot, arguments)
+
+    def changes_form(self) -> Fields:
+        return {"shape": list(self.shape)}
+
+    def capture_changes(self, changes: VariableChanges) -> Capture:
+        if changes.mark != MERGED or changes.optimizer is not None:
+            return super().capture_changes(changes)  # which refuses an assignment or a step
+        return {}, dict(zip(self.columns, map(Dataset.of_array, changes.state), strict=True))
+
+    def read_changes(self, saved: Saved) -> VariableChanges:
+        state = [saved.array(n, dtype, (1, *shape)) for n, (dtype, shape) in self.columns.items()]
+        self.rule.check_published(state, str(saved))
+        return VariableChanges(state, MERGED, rows=1, stamp=0)
 
     @property
     def overwrites(self) -> tuple[Write, ...]:
