@@ -49,7 +49,7 @@ class Done:
 
     @classmethod
     def of(cls, tasks: Sequence[Done], *, exact: bool = True) -> Done:
-        """That of a job. It is not `exact` if its tasks may have read other rows than were meant."""
+        """That of a job. It is not `exact` if its tasks may have read the wrong rows."""
         return cls(
             [piece for task in tasks for piece in task.pieces],
             exact and all(task.exact for task in tasks),

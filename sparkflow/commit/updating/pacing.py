@@ -34,7 +34,9 @@ class Pacer:
         self._size = self._least = max(self._unit, slots)
         # A call on a whole slice has a fixed cost, and calls that overlap all end with their slice.
         self._is_costly = bool(slots) or None in sizes
-        self._budget = max(min(seconds / _SLICES, math.inf if self._is_costly else _BRIEF), _SHORTEST)
+        self._budget = max(
+            min(seconds / _SLICES, math.inf if self._is_costly else _BRIEF), _SHORTEST
+        )
         self._quickest, self._latest = math.inf, 0.0  # the seconds that slices have taken
 
     def skipped(self, rows: int) -> Iterator[int]:

@@ -52,7 +52,7 @@ class OpenPiece:
     def save(
         self, recipe: Recipe, changes: pa.Buffer | None, *, hides_successes: bool
     ) -> list[SavedPiece]:
-        """Make it durable, unless it has no input. A call that `hides_successes` may give no row."""
+        """Make it durable, if it has any input. With `hides_successes` a call may give no row."""
         if not (self.rows or self.sources):
             return []
         if changes is not None:
@@ -71,7 +71,9 @@ class OpenPiece:
             quarantined=tuple(made.quarantined),
             sources=tuple(self.sources),
             hashes=None if self._hashes is None else self._crc,
-            changes=None if changes is None else (len(changes), hashlib.sha256(changes).hexdigest()),
+            changes=None
+            if changes is None
+            else (len(changes), hashlib.sha256(changes).hexdigest()),
         )
         records.write(self._staging.pieces, piece)
         return [piece]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 from pyspark import TaskContext
 
-from sparkflow.commit.pieces import Changes, Layouts, written
+from sparkflow.commit.pieces import Changes, written
 from sparkflow.commit.receipts import Receipt
 from sparkflow.commit.updating.changes import encoded
 from sparkflow.commit.updating.inputs import Done, TaskInput
@@ -21,7 +21,7 @@ from sparkflow.commit.writing.task import WriteTask
 from sparkflow.errors import BadValueError, StorageError
 from sparkflow.files.outputs.pieces import Recipe
 from sparkflow.files.stores.locating import Location
-from sparkflow.state.protocols import Layout
+from sparkflow.state.copies.access import ShippedData
 from sparkflow.tasks.functions.site import Batches, TaskSite
 
 
@@ -38,6 +38,7 @@ class UpdateTask:
     seconds: float
     manifest: Location  # of the commit that the pieces are for
     keywords: Mapping[str, str]  # of the state, by the id of the resource
+    layouts: ShippedData  # by which its changes are stored, by keyword
     refusals: Mapping[tuple[int, str], str]  # of writes to others, by the phase and that id
     stretch_errors: tuple[int, ...]  # the places of errors whose rows are known to leave no write
     hides_successes: bool
@@ -107,9 +108,8 @@ class _Changes:
         self._task, self._shared = task, shared
         self._places = {link.task.phase: n for n, link in enumerate(task.write.chain.links)}
         self._changes: dict[int, Changes] = {}
-        self._layouts: dict[str, Layout] = {}
 
-    def add(self, receipt: Receipt, changes: Changes, layouts: Layouts) -> None:
+    def add(self, receipt: Receipt, changes: Changes) -> None:
         if receipt.copies:
             self._shared.append(receipt)
         for id in written(changes):
@@ -117,7 +117,6 @@ class _Changes:
                 raise BadValueError(refusal)
             if (keyword := self._task.keywords.get(id)) is not None:
                 self._changes.setdefault(self._places[receipt.phase], {})[keyword] = changes[id]
-                self._layouts[keyword] = layouts[id]
 
     def encoded(self) -> pa.Buffer | None:
-        return encoded(self._changes, self._layouts) if self._changes else None
+        return encoded(self._changes, self._task.layouts.open()) if self._changes else None

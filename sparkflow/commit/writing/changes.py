@@ -29,7 +29,7 @@ ByPhase = dict[int, Changes]
 
 @dataclass(frozen=True)
 class Stored:
-    """A file of changes. It may hold a pickle in a shared folder, so only these bytes are loaded."""
+    """A file of changes. It may hold a pickle in a shared folder, so only these bytes are read."""
 
     place: Location
     bytes: int

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkflow.commit.pieces import Changes, Layouts
+from sparkflow.commit.pieces import Changes
 from sparkflow.commit.receipts import Receipt
 from sparkflow.commit.writing.chain import Chain
 from sparkflow.commit.writing.changes import ByPhase, Parcel, parcel
@@ -100,7 +100,7 @@ class WriteTask:
                 piece.read_rows += batch.num_rows
                 yield batch
 
-        def finished(receipt: Receipt, own: Changes, layouts: Layouts) -> None:
+        def finished(receipt: Receipt, own: Changes) -> None:
             if own:
                 changes[receipt.phase] = own
             if receipt.copies:
@@ -118,7 +118,7 @@ class WriteTask:
 
     @contextlib.contextmanager
     def sink(self, piece: Piece, task: int, saved: str | None = None) -> Iterator[Sink]:
-        """A function that writes the last map's rows to a piece, whose id is `saved` in an update."""
+        """A function that writes the last map's rows to a piece. `saved` is its id in an update."""
         with contextlib.ExitStack() as stack:
             keep = stack.enter_context(self.rows.opened(task, piece.files, saved))
             reject = self.quarantine and stack.enter_context(

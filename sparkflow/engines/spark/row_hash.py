@@ -95,7 +95,9 @@ def _contents(value: Column, kind: types.DataType, seed: Seed) -> list[Column]:
 def _elements(array: Column, kind: types.ArrayType, seed: Seed) -> list[Column]:
     element = kind.elementType
     if not isinstance(element, types.NumericType) or isinstance(element, types.DecimalType):
-        return [sql.transform(array, lambda item: sql.xxhash64(*seed, *_parts(item, element, seed)))]
+        return [
+            sql.transform(array, lambda item: sql.xxhash64(*seed, *_parts(item, element, seed)))
+        ]
     if not kind.containsNull:
         return [array]
     # Spark interprets a lambda, which is slow for tensors. A search gives false only if it met no

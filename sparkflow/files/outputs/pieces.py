@@ -41,7 +41,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class SavedPiece:
-    """The rows and the changes that the calls on some input made. They count whole or not at all."""
+    """The rows and the changes that the calls on some input made. It counts whole or not at all."""
 
     number: int  # of the only commit that can be the first to list it
     id: str

@@ -25,7 +25,7 @@ _REQUESTS = 16  # that a store is sent at a time
 def added(
     folder: OutputFolder, files: Iterable[DataFile], run: str, saved_for: int
 ) -> dict[DataFile, Location]:
-    """Those of some files that a run staged, or that were saved for a commit, and where they wait."""
+    """Those of some files that a run staged or that were saved for a commit, with their folders."""
     new, staging, pieces = {}, folder.runs / run, folder.pieces
     for file in files:
         if run in file.name and names.run_of(file.name) == run:
@@ -91,7 +91,9 @@ def place_files(folder: OutputFolder, commit: Commit) -> bool:
     new = list(waiting)
     filled = names.folders_of([file.path for file in new])
     emptied = names.folders_of(commit.removed)
-    _require_no_links(place, [staging, folder.pieces, *(place / path for path in {*filled, *emptied})])
+    _require_no_links(
+        place, [staging, folder.pieces, *(place / path for path in {*filled, *emptied})]
+    )
     if commit.removed:
         (place / names.SUCCESS).delete()
     moves = [

@@ -13,7 +13,8 @@ from sparkflow.resources.checkpoint.folders import Capture
 from sparkflow.state.copies.access import Spec
 from sparkflow.state.copies.driver import DriverCopy, in_order
 from sparkflow.state.copies.steps import holding
-from sparkflow.state.protocols import Value
+from sparkflow.state.objects import ObjectLayout
+from sparkflow.state.protocols import Layout, Value
 
 
 def codec(kind: str) -> Any:
@@ -24,6 +25,16 @@ def codec(kind: str) -> Any:
 def is_pickled(spec: Spec) -> bool:
     """Whether reading what a resource has stored can run any code."""
     return codec(spec.kind) is objects
+
+
+def storing_layout(spec: Spec) -> Layout:
+    """The layout by which a resource's changes are stored in a saved piece, and read from one.
+
+    A mergeable's own cannot do that, since its object may hold resources of every other kind.
+    """
+    if isinstance(layout := spec.layout, ObjectLayout):
+        return objects.StoringLayout(layout.create, layout.rule, layout.what)
+    return layout
 
 
 def capture_all(resources: dict[str, DriverCopy]) -> dict[str, Capture]:

@@ -75,9 +75,9 @@ def require_mapped(frame: Frame) -> None:
     origin = origin_of(frame.source)
     if origin is None or origin.replay is None or origin.replay.grouping is not None:
         raise BadValueError(
-            "mode='update' needs the very frame that map_rows or map_blocks returned, to know which "
-            "input made which rows; filter, join and group before the map, choose columns with "
-            "columns=, or use mode='overwrite'"
+            "mode='update' needs the very frame that map_rows or map_blocks returned, to know "
+            "which input made which rows; filter, join and group before the map, choose columns "
+            "with columns=, or use mode='overwrite'"
         )
 
 
@@ -117,5 +117,7 @@ def save_seconds(frame: SparkFrame) -> float:
     except ValueError:
         seconds = math.nan
     if not seconds >= 0:
-        raise BadValueError(f"{_SAVE_SECONDS} is {text!r}; expected a number of seconds, such as 60")
+        raise BadValueError(
+            f"{_SAVE_SECONDS} is {text!r}; expected a number of seconds, such as 60"
+        )
     return seconds

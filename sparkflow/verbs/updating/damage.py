@@ -106,7 +106,9 @@ def _files(
             yield _File(piece.id, place, name, file.bytes, file.crc32), seen
 
 
-def _modified(base: Commit, output: OutputFolder, folders: set[Location]) -> Callable[[_File], bool]:
+def _modified(
+    base: Commit, output: OutputFolder, folders: set[Location]
+) -> Callable[[_File], bool]:
     """Tells whether a file in some folders may have been written since a commit was finished."""
     places = [output.log.place, *folders] if folders else []
     times = dict(zip(places, in_order((each.times for each in places), _REQUESTS), strict=True))
@@ -122,7 +124,9 @@ def _altered(files: list[_File], cluster: Cluster) -> list[_File]:
         return _read(files)
     shares = cluster.shipper.ship([files[n::tasks] for n in range(tasks)], "the list of pieces")
     work = functools.partial(_read_share, shares)
-    return [file for some in cluster.spread(work, tasks, "write: check saved work") for file in some]
+    return [
+        file for some in cluster.spread(work, tasks, "write: check saved work") for file in some
+    ]
 
 
 def _read_share(shares: ShippedData, number: int) -> list[_File]:

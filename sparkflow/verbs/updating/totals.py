@@ -17,6 +17,7 @@ from sparkflow.files.outputs import names
 from sparkflow.files.outputs.folder import Commit
 from sparkflow.files.outputs.pieces import Ledger
 from sparkflow.files.outputs.runs import Staging
+from sparkflow.resources.checkpoint import entries
 from sparkflow.verbs.writing.state import State, Values
 
 _log = logging.getLogger("sparkflow")
@@ -29,6 +30,11 @@ class _Saved(Stored):
             return decoded(data, layouts)
 
 
+def layouts_of(state: State) -> Layouts:
+    """By keyword, how the changes to each resource are stored in a piece."""
+    return {key: entries.storing_layout(each.spec) for key, each in state.resources.items()}
+
+
 def totals(
     state: State, base: Commit, ledger: Ledger, cluster: Cluster, staging: Staging
 ) -> tuple[Values, list[Changes], bool]:
@@ -39,9 +45,9 @@ def totals(
         for piece in ledger.pieces
         if piece.changes and (stored is None or piece.number > base.number)
     ]
-    specs = {keyword: resource.spec for keyword, resource in state.resources.items()}
-    found = merged(files, {key: spec.layout for key, spec in specs.items()}, cluster, staging)
-    changes = [{specs[key].id: part for key, part in found[n].items()} for n in sorted(found)]
+    found = merged(files, layouts_of(state), cluster, staging)
+    ids = {keyword: resource.spec.id for keyword, resource in state.resources.items()}
+    changes = [{ids[key]: part for key, part in found[n].items()} for n in sorted(found)]
     return state.starts() if stored is None else stored, changes, stored is not None
 
 

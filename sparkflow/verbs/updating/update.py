@@ -22,7 +22,7 @@ from sparkflow.verbs.updating import arguments, recipes
 from sparkflow.verbs.updating.arguments import Choices
 from sparkflow.verbs.updating.choice import Chooser, is_comparable
 from sparkflow.verbs.updating.found import Found
-from sparkflow.verbs.updating.totals import totals
+from sparkflow.verbs.updating.totals import layouts_of, totals
 from sparkflow.verbs.writing.columns import Columns
 from sparkflow.verbs.writing.job import all_failed, require_reach, task_of
 from sparkflow.verbs.writing.maps import Maps
@@ -96,8 +96,9 @@ class Update:
         same = (recipe for recipe in found.recipes if recipe.id == chooser.recipe.id)
         if self._untrusted and (any(same) or not all(map(chooser.is_outdated, found.pieces))):
             raise BadValueError(
-                f"{self._untrusted!r} in {self._place} is a Mergeable, which is stored as a pickle, "
-                "and unpickling can run any code; pass allow_pickle=True if you trust the folder"
+                f"{self._untrusted!r} in {self._place} is a Mergeable, which is stored as a "
+                "pickle, and unpickling can run any code; pass allow_pickle=True if you trust the "
+                "folder"
             )
 
     def _complete(
@@ -143,7 +144,9 @@ class Update:
         failing = [step for step in steps if step.calling.error_column in own]
         errors = tuple(own[step.calling.error_column or ""] for step in failing)
         # A failed call's writes are dropped, but not those of another map's call on the same row.
-        writing = [r.task.step for r in maps.replays if {*r.resources} & {*state.resources.values()}]
+        writing = [
+            r.task.step for r in maps.replays if {*r.resources} & {*state.resources.values()}
+        ]
         is_clean = not writing or (len(writing) == len(failing) == 1 and writing[0] is failing[0])
         refusals = {(p.id, id): why for p in maps.phases for id, why in state.refusals(p).items()}
         return UpdateTask(
@@ -152,6 +155,7 @@ class Update:
             self._seconds,
             self._output.folders[0].log.manifest(run.rows.number),
             {resource.spec.id: keyword for keyword, resource in state.resources.items()},
+            self._cluster.shipper.declaration(layouts_of(state), "a merge function"),
             refusals,
             errors if is_clean and all(step.same_rows for step in steps) else (),
             self._columns.hide_successes,

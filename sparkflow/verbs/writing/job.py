@@ -12,6 +12,7 @@ from sparkflow.commit.cluster import Cluster
 from sparkflow.commit.cover import TRIES
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.pieces import Changes, written
+from sparkflow.commit.receipts import Content
 from sparkflow.commit.witness import UnsureError, Witness
 from sparkflow.commit.writing.changes import merged
 from sparkflow.commit.writing.task import Piece, Pieces, WriteTask

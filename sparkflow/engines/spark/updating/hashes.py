@@ -58,7 +58,7 @@ class _HashedRows:
 
 
 def worked(work: Work, batches: Batches, site: TaskSite) -> tuple[Done, Content]:
-    """Do a task's work. Gives also how many rows it read, and the sum of their hashes' low halves."""
+    """Do a task's work. It comes with the rows' count, and the sum of their hashes' low halves."""
     source = _HashedRows(batches)
     return work(source, site), (source.rows, source.digest)
 

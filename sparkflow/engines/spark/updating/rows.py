@@ -37,7 +37,7 @@ _OF_HASH = "partition by low, high"
 
 @dataclass(frozen=True)
 class _Balance:
-    """`unequal` has each hash of which the input `has` more or fewer rows than some pieces `hold`."""
+    """`unequal` lists each hash whose rows the input `has` more or less often than pieces `hold`."""
 
     unequal: DataFrame
     left: Content  # the rows that no piece holds
@@ -94,7 +94,7 @@ class RowInput(Input):
             unequal = self._cached(totals.where("has != hold"))
             summary = unequal.selectExpr(
                 "sum(greatest(has - hold, 0))",
-                "sum(cast(low as decimal(20, 0)) * cast(greatest(has - hold, 0) as decimal(17, 0)))",
+                "sum(cast(low as decimal(20)) * cast(greatest(has - hold, 0) as decimal(17)))",
                 "sum(greatest(hold - has, 0))",
                 "sum(if(has = 0, hold, 0))",
                 "count_if(has > hold and hold > 0)",
@@ -126,7 +126,7 @@ class RowInput(Input):
     def _doubts(
         self, contested: DataFrame, undecided: set[int], unfit: set[int]
     ) -> tuple[set[int], set[int]]:
-        """The undecided pieces that do not fit if all before them count, and if none of them does."""
+        """The undecided pieces that are unfit if all before them count, and if none does."""
         live = contested.where(f"not {_among(unfit)}").selectExpr("*", f"{_among(undecided)} open")
         sure = f"sum(if(open, 0, n)) over ({_OF_HASH}) sure"
         so_far = f"sum(if(open, n, 0)) over ({_OF_HASH} order by piece) so_far"
