@@ -9,15 +9,15 @@ from collections.abc import Iterable
 import pyarrow as pa
 from pyspark.sql.types import StructField
 
-from sparkflow.commit.updating.inputs import Done, Input, Pieces, Remainder, Work
+from sparkflow.commit.updating.inputs import KNOWN, Done, Input, Pieces, Remainder, Work
 from sparkflow.engines.spark.parquet import files, readers, survey
 from sparkflow.engines.spark.parquet.conditions import Alternatives
 from sparkflow.engines.spark.parquet.direct import Delivery, FileRows
 from sparkflow.engines.spark.parquet.reading import Piece
-from sparkflow.engines.spark.updating import ranges, sources, stretches
+from sparkflow.engines.spark.updating import ranges, sources, portions
 from sparkflow.engines.spark.updating.ranges import Range, Ranges
 from sparkflow.engines.spark.updating.sources import Part, Version
-from sparkflow.engines.spark.updating.stretches import Stretch, StretchInput
+from sparkflow.engines.spark.updating.portions import Portion, PortionInput
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.files.outputs.pieces import SavedPiece
 from sparkflow.state.copies.access import ShippedData
@@ -34,10 +34,7 @@ class FileInput(Input):
 
     def __init__(self, rows: FileRows, columns: list[int], title: str) -> None:
         self._rows, self._scan, self._columns, self._title = rows, rows.scan, columns, title
-        self.identity = {
-            "how the input is known": "by its files",
-            "the filters on rows": self._scan.row_filters,
-        }
+        self.identity = {KNOWN: "by its files", "the filters on rows": self._scan.row_filters}
         self._today: dict[Version, tuple[Piece, list[int]]] = {}
         self._parsed: dict[str, list[Part]] = {}  # by the piece's id
 
@@ -96,34 +93,34 @@ class FileInput(Input):
         for version, (piece, _) in self._today.items():
             rest = ranges.others(covered.get(version, ()), version.rows)
             if rest or version not in covered:
-                left.append(Stretch(piece, version, rest).between(0, version.rows))
+                left.append(Portion(piece, version, rest).between(0, version.rows))
         if not left:
             return Remainder(done, 0, None)
-        rows = sum(ranges.size(stretch.read) for stretch in left)
+        rows = sum(ranges.size(portion.read) for portion in left)
         shares = self._shares(left, rows, is_first=not covered)
         filtered = rows and any(self._scan.alternatives)
         return Remainder(done, None if filtered else rows, functools.partial(self._run, shares))
 
-    def _shares(self, left: list[Stretch], rows: int, *, is_first: bool) -> list[list[Stretch]]:
+    def _shares(self, left: list[Portion], rows: int, *, is_first: bool) -> list[list[Portion]]:
         """The splits of any other job, unless cores would then idle while a slow function runs."""
         cores, most, open_cost = self._scan.split_sizes
-        weighed = [(stretch.piece, self._sizes(stretch)) for stretch in left]
+        weighed = [(portion.piece, self._sizes(portion)) for portion in left]
         splits = survey.splits(weighed, cores, most, open_cost)
         tasks = min(cores, rows // _LEAST_ROWS)
         if tasks > len(splits) or (tasks == len(splits) and not is_first):
-            return stretches.by_rows(left, -(-rows // tasks))
-        return stretches.by_groups(left, splits)
+            return portions.by_rows(left, -(-rows // tasks))
+        return portions.by_groups(left, splits)
 
-    def _sizes(self, stretch: Stretch) -> list[int]:
+    def _sizes(self, portion: Portion) -> list[int]:
         """The bytes that are left of each of its row groups."""
-        whole, sizes = self._today[stretch.version]
+        whole, sizes = self._today[portion.version]
         size, starts = dict(zip(whole.groups, sizes, strict=True)), whole.file.starts
         return [
-            size[n] * ranges.size(stretch.in_group(n)) // (starts[n + 1] - starts[n])
-            for n in stretch.piece.groups
+            size[n] * ranges.size(portion.in_group(n)) // (starts[n + 1] - starts[n])
+            for n in portion.piece.groups
         ]
 
-    def _run(self, shares: list[list[Stretch]], work: Work) -> Done:
+    def _run(self, shares: list[list[Portion]], work: Work) -> Done:
         scan, packed = self._scan, pa.array(list(map(pack, shares)), pa.large_binary())
         shipped = scan.cluster.shipper.ship(packed, "the list of Parquet files")
         fields = [scan.fields[column] for column in self._columns]
@@ -132,8 +129,7 @@ class FileInput(Input):
         )
         with scan.cluster.job(self._title):
             results = scan.cluster.collect(self._rows.numbers(len(shares)), body)
-            done: list[Done] = list(map(unpack, results))
-        return Done([p for each in done for p in each.pieces], all(each.exact for each in done))
+            return Done.of(list(map(unpack, results)))
 
 
 def _task(
@@ -147,7 +143,7 @@ def _task(
 ) -> Records:
     for split in readers.splits_of(batches, site):
         share, block = unpack(shares.open()[split.number].as_py()), split.block or delivery.block
-        yield 0, pack(work(StretchInput(share, split.fields(fields), alternatives, block), site))
+        yield 0, pack(work(PortionInput(share, split.fields(fields), alternatives, block), site))
 
 
 def _version(piece: Piece) -> Version:

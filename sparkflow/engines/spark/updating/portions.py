@@ -19,7 +19,7 @@ from sparkflow.engines.spark.updating.sources import Part, Version
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Portion:
     """Some rows of a file. Those outside the piece's row groups cannot pass the filters."""
 
     piece: Piece
@@ -35,49 +35,49 @@ class Stretch:
         """Those of its rows that have to be read."""
         return ranges.union(each for group in self.piece.groups for each in self.in_group(group))
 
-    def between(self, start: int, stop: int) -> Stretch:
+    def between(self, start: int, stop: int) -> Portion:
         """Those of its rows that are from `start` and before `stop`."""
         cut = replace(self, ranges=ranges.within(self.ranges, start, stop))
         groups = tuple(filter(cut.in_group, self.piece.groups))
         return replace(cut, piece=replace(self.piece, groups=groups))
 
 
-def by_groups(stretches: Sequence[Stretch], splits: list[list[Piece]]) -> list[list[Stretch]]:
-    """The stretches, cut where some splits of their row groups are."""
-    whole = {stretch.piece.file.uri: stretch for stretch in stretches}
+def by_groups(portions: Sequence[Portion], splits: list[list[Piece]]) -> list[list[Portion]]:
+    """The portions, cut where some splits of their row groups are."""
+    whole = {portion.piece.file.uri: portion for portion in portions}
 
-    def share(piece: Piece) -> Stretch:
-        stretch, starts = whole[piece.file.uri], piece.file.starts
-        groups = stretch.piece.groups
+    def share(piece: Piece) -> Portion:
+        portion, starts = whole[piece.file.uri], piece.file.starts
+        groups = portion.piece.groups
         if piece.groups == groups:
-            return stretch
+            return portion
         start = 0 if piece.groups[0] == groups[0] else starts[piece.groups[0]]
         after = next((group for group in groups if group > piece.groups[-1]), -1)
-        return stretch.between(start, starts[after])
+        return portion.between(start, starts[after])
 
     return [list(map(share, split)) for split in splits]
 
 
-def by_rows(stretches: Sequence[Stretch], rows: int) -> list[list[Stretch]]:
-    """The stretches in order, in shares that each have so many rows to read, but for the last."""
-    shares: list[list[Stretch]] = [[]]
+def by_rows(portions: Sequence[Portion], rows: int) -> list[list[Portion]]:
+    """The portions in order, in shares that each have so many rows to read, but for the last."""
+    shares: list[list[Portion]] = [[]]
     room = rows
-    for stretch in stretches:
+    for portion in portions:
         cut = 0
-        for start, stop in stretch.read:
+        for start, stop in portion.read:
             at = start
             while stop - at > room:
                 at += room
-                if (before := stretch.between(cut, at)).ranges:
+                if (before := portion.between(cut, at)).ranges:
                     shares[-1].append(before)
                 shares.append([])
                 cut, room = at, rows
             room -= stop - at
-        shares[-1].append(stretch.between(cut, stretch.version.rows))
+        shares[-1].append(portion.between(cut, portion.version.rows))
     return shares
 
 
-class StretchInput:
+class PortionInput:
     """The rows of one task, in blocks of at most `block` rows.
 
     A row that the filters drop is covered together with a later one that passes, or at the end.
@@ -85,32 +85,32 @@ class StretchInput:
 
     def __init__(
         self,
-        stretches: list[Stretch],
+        portions: list[Portion],
         fields: list[pa.Field],
         alternatives: Alternatives,
         block: int,
     ) -> None:
-        self._stretches, self._fields, self._alternatives = stretches, fields, alternatives
+        self._portions, self._fields, self._alternatives = portions, fields, alternatives
         self._block = block
-        # The rows that were read and not yet noted: a stretch's place, and their numbers there.
+        # The rows that were read and not yet noted: a portion's place, and their numbers there.
         self._unnoted = collections.deque[tuple[int, range | np.ndarray]]()
-        self._place = self._row = 0  # what comes before this row of this stretch is dealt with
+        self._place = self._row = 0  # what comes before this row of this portion is dealt with
         self._rowless: list[Part] = []  # but for these, which wait for a piece
         self._is_read = False
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The rows that pass the filters."""
-        for place, stretch in enumerate(self._stretches):
-            for numbers, batch in self._read(stretch):
+        for place, portion in enumerate(self._portions):
+            for numbers, batch in self._read(portion):
                 if batch.num_rows:
                     self._unnoted.append((place, numbers))
                     yield from sliced(batch, self._block)
         self._is_read = True
 
-    def _read(self, stretch: Stretch) -> Iterator[tuple[range | np.ndarray, pa.RecordBatch]]:
-        if not (wanted := stretch.read):
+    def _read(self, portion: Portion) -> Iterator[tuple[range | np.ndarray, pa.RecordBatch]]:
+        if not (wanted := portion.read):
             return
-        read = stretch.piece.unfiltered(
+        read = portion.piece.unfiltered(
             self._fields, self._alternatives, self._block, stop=wanted[-1][1]
         )
         for first, batch, passes in read:
@@ -141,20 +141,20 @@ class StretchInput:
         """Every row was noted. This piece takes whatever input is left that gave no rows."""
         if self._unnoted or not self._is_read:
             raise AssertionError("a task of an update ended before its input did")
-        self._pass_on_to(len(self._stretches))
+        self._pass_on_to(len(self._portions))
         self._cover(piece)
 
     def _pass_on_to(self, place: int) -> None:
         while self._place < place:
-            rest = self._take(self._stretches[self._place].version.rows, 0)
+            rest = self._take(self._portions[self._place].version.rows, 0)
             if rest.ranges or not rest.version.rows:
                 self._rowless.append(rest)
             self._place, self._row = self._place + 1, 0
 
     def _take(self, stop: int, given: int) -> Part:
-        stretch, start, self._row = self._stretches[self._place], self._row, stop
-        own = ranges.within(stretch.ranges, start, stop)
-        return Part(stretch.version, stretch.piece.file.mark, own, given)
+        portion, start, self._row = self._portions[self._place], self._row, stop
+        own = ranges.within(portion.ranges, start, stop)
+        return Part(portion.version, portion.piece.file.mark, own, given)
 
     def _cover(self, piece: Coverage, *parts: Part) -> None:
         for part in (*self._rowless, *parts):

@@ -11,9 +11,9 @@ import pytest
 from sparkflow.engines.spark.parquet import filters
 from sparkflow.engines.spark.parquet.conditions import Condition
 from sparkflow.engines.spark.parquet.survey import splits
-from sparkflow.engines.spark.updating import ranges, sources, stretches
+from sparkflow.engines.spark.updating import ranges, sources, portions
 from sparkflow.engines.spark.updating.sources import Part, Version
-from sparkflow.engines.spark.updating.stretches import Stretch, StretchInput
+from sparkflow.engines.spark.updating.portions import Portion, PortionInput
 from sparkflow.errors import DamagedError
 from tests.engines.spark.parquet.test_reading import ID, survey, written
 from tests.engines.spark.updating.pieces import cover, ids_of, saved
@@ -23,12 +23,12 @@ VERSION = Version("/in", "a b\n.parquet", 10, 1700000000000, "day=3", 0xAB, 9)
 
 def left_by(pieces, whole):
     parts = [part for piece in pieces for part in sources.parts_of(piece)]
-    for stretch in whole:
-        own = [part for part in parts if part.version == stretch.version]
+    for portion in whole:
+        own = [part for part in parts if part.version == portion.version]
         spans = [each for part in own for each in part.ranges]
         assert ranges.size(spans) == ranges.size(ranges.union(spans))
-        if (rest := ranges.others(ranges.union(spans), stretch.version.rows)) or not own:
-            yield replace(stretch, ranges=rest).between(0, stretch.version.rows)
+        if (rest := ranges.others(ranges.union(spans), portion.version.rows)) or not own:
+            yield replace(portion, ranges=rest).between(0, portion.version.rows)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -43,18 +43,18 @@ def test_pieces_cover_each_row_once_however_they_are_cut_and_lost(tmp_path, seed
     if seed % 3 == 0:
         wanted, tests = list(range(total)), [[]]
     whole = [
-        Stretch(piece, VERSION._replace(name=piece.file.uri[-1], rows=piece.file.starts[-1]), ())
+        Portion(piece, VERSION._replace(name=piece.file.uri[-1], rows=piece.file.starts[-1]), ())
         for piece, _ in survey(paths, [ID], tests).pieces
     ]
     kept = []
     while left := list(left_by(kept, whole)):
         if chance.random() < 0.5:
-            shares = stretches.by_rows(left, chance.randint(1, 30))
+            shares = portions.by_rows(left, chance.randint(1, 30))
         else:
-            weighed = [(stretch.piece, [9] * len(stretch.piece.groups)) for stretch in left]
-            shares = stretches.by_groups(left, splits(weighed, 3, 20, 1))
+            weighed = [(portion.piece, [9] * len(portion.piece.groups)) for portion in left]
+            shares = portions.by_groups(left, splits(weighed, 3, 20, 1))
         for share in shares:
-            rows = StretchInput(share, [ID], tests, chance.randint(1, 9))
+            rows = PortionInput(share, [ID], tests, chance.randint(1, 9))
             ahead = [n for batch in rows.batches() for n in batch.column(0).to_pylist()]
             both = [cover(), cover()]
             while ahead:
