@@ -14,10 +14,10 @@ from sparkflow.engines.spark.parquet import files, readers, survey
 from sparkflow.engines.spark.parquet.conditions import Alternatives
 from sparkflow.engines.spark.parquet.direct import Delivery, FileRows
 from sparkflow.engines.spark.parquet.reading import Piece
-from sparkflow.engines.spark.updating import ranges, sources, portions
+from sparkflow.engines.spark.updating import portions, ranges, sources
+from sparkflow.engines.spark.updating.portions import Portion, PortionInput
 from sparkflow.engines.spark.updating.ranges import Range, Ranges
 from sparkflow.engines.spark.updating.sources import Part, Version
-from sparkflow.engines.spark.updating.portions import Portion, PortionInput
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.files.outputs.pieces import SavedPiece
 from sparkflow.state.copies.access import ShippedData

@@ -11,9 +11,9 @@ import pytest
 from sparkflow.engines.spark.parquet import filters
 from sparkflow.engines.spark.parquet.conditions import Condition
 from sparkflow.engines.spark.parquet.survey import splits
-from sparkflow.engines.spark.updating import ranges, sources, portions
-from sparkflow.engines.spark.updating.sources import Part, Version
+from sparkflow.engines.spark.updating import portions, ranges, sources
 from sparkflow.engines.spark.updating.portions import Portion, PortionInput
+from sparkflow.engines.spark.updating.sources import Part, Version
 from sparkflow.errors import DamagedError
 from tests.engines.spark.parquet.test_reading import ID, survey, written
 from tests.engines.spark.updating.pieces import cover, ids_of, saved
