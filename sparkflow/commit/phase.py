@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from sparkflow.commit.choice import Choice, WhichRun
@@ -13,7 +13,7 @@ from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.jobs import Jobs
 from sparkflow.commit.map_task import MapTask
 from sparkflow.commit.pieces import Changes, files, written
-from sparkflow.commit.receipts import EMPTY, Content, content_of
+from sparkflow.commit.receipts import EMPTY, Content, ReceiptLog, content_of
 from sparkflow.errors import BadValueError, IncompleteError
 from sparkflow.state.copies.driver import DriverCopy
 
@@ -21,12 +21,16 @@ _SWEEP_BYTES = 256 * 2**20
 
 
 class Phase:
-    """A map whose function may write. It lives as long as any frame that was made from it."""
+    """A map whose function may write. It lives as long as any frame that was made from it.
+
+    Its map may not be planned yet. Whatever needs its input or its log calls `plan`, which has to
+    `open` it, and at the end set `plan` to None. A write that runs the map itself needs neither.
+    """
 
     def __init__(
         self,
         cluster: Cluster,
-        source: PhaseInput,
+        plan: Callable[[Phase], object],
         task: MapTask,
         resources: list[DriverCopy],
         parent: Phase | None,
@@ -34,17 +38,40 @@ class Phase:
         self.cluster, self.parent = cluster, parent
         self.resources: Collection[DriverCopy] = resources
         self.id = cluster.leases.take()
-        share = cluster.inline_bytes // max(source.count, 1)
-        self.task = replace(task, phase=self.id, inline_bytes=share)
+        self.plan: Callable[[Phase], object] | None = plan
+        self.task = replace(task, phase=self.id)
         self.lock = threading.RLock()
         self.changes: Changes | None = None  # once covered: those not yet applied
         self.applied: set[str] = set()  # the resources that it was reduced into
-        self.log = source.open_log(task.step.what, resources)
-        self._input: PhaseInput | None = source  # None once it is closed
+        self._log: ReceiptLog | None = None
+        self._input: PhaseInput | None = None  # from when it is opened until it is closed
         self._counted, self._fetched_bytes = EMPTY, 0
         self._adopted: Changes | None = None  # of a write, until `settle` takes them
-        cluster.receipts.open(self.id, self.log)
         weakref.finalize(self, cluster.receipts.abandon, self.id).atexit = False
+
+    def open(self, source: PhaseInput) -> None:
+        """Take its input, and start taking receipts."""
+        share = self.cluster.inline_bytes // max(source.count, 1)
+        self.task = replace(self.task, inline_bytes=share)
+        self._input, self._log = source, source.open_log(self.task.step.what, list(self.resources))
+        for resource in self.resources:
+            if resource.spec.id in self.applied:
+                self._log.clear(resource)
+        self.cluster.receipts.open(self.id, self._log)
+
+    def _require_plan(self) -> None:
+        if not self.cluster.alive:
+            raise BadValueError("the Spark application of this frame has stopped; map again")
+        if (plan := self.plan) is not None:
+            plan(self)
+
+    @property
+    def log(self) -> ReceiptLog:
+        """Its receipts."""
+        if self._log is None:
+            self._require_plan()
+        assert self._log is not None
+        return self._log
 
     def chain(self) -> Iterator[Phase]:
         """This phase, and those that it was applied directly to, last first."""
@@ -59,8 +86,8 @@ class Phase:
             choice = Choice(self.task.step.what, recompute, run)
             if collecting := self.changes is None:
                 self._collect(choice)
-            elif self.log.differs is not None:
-                choice.between(self.log.differs)
+            elif self._log is not None and self._log.differs is not None:
+                choice.between(self._log.differs)
                 if run == "last" and self.changes:
                     raise IncompleteError(
                         f"an earlier reduce took the state of {choice.what}, and the state of "
@@ -86,8 +113,7 @@ class Phase:
         return {name: part for name, part in changes.items() if name not in self.applied}
 
     def _open_input(self) -> PhaseInput:
-        if not self.cluster.alive:
-            raise BadValueError("the Spark application of this frame has stopped; map again")
+        self._require_plan()
         if self._input is None or self.changes is not None:
             raise BadValueError(
                 f"an earlier reduce took the state of {self.log.what}, and no more of it is kept; "
@@ -110,9 +136,11 @@ class Phase:
         """
         with self.lock:
             changes = self._unapplied(changes)
-            self.log.mark(written(changes))
-            self.log.differs, self._counted = None, content
-            if self.changes is None and self._input is not None:
+            if changes or self.plan is None:
+                self.log.mark(written(changes))
+                self.log.differs = None
+            self._counted = content
+            if self.changes is None and not self._is_closed():
                 self._adopted = changes
             else:
                 self.changes = changes
@@ -138,9 +166,9 @@ class Phase:
     def content(self) -> Content:
         """Its input: the rows that it counted, or before that what a job that only hashes finds."""
         with self.lock:
-            if self._has_run() or self._input is None:
+            if self._has_run() or self._is_closed():
                 return self._counted
-            return self._input.content(self.jobs())
+            return self._open_input().content(self.jobs())
 
     def is_waiting(self, resource: DriverCopy) -> bool:
         """Whether it holds a resource that tasks may write, and was not yet reduced into it."""
@@ -164,7 +192,11 @@ class Phase:
         self.applied.add(resource.spec.id)
         for waiting in (self.changes, self._adopted):
             (waiting or {}).pop(resource.spec.id, None)
-        self.log.clear(resource)
+        if self._log is not None:
+            self._log.clear(resource)
+
+    def _is_closed(self) -> bool:
+        return self.plan is None and self._input is None
 
     def _has_run(self) -> bool:
         return self.changes is not None or self._adopted is not None

@@ -196,6 +196,7 @@ class ReceiptRouter:
 
     def abandon(self, phase: int) -> None:
         """A phase's frame is gone. Takes no lock: a finaliser calls it."""
-        self._logs[phase].abandon()
+        if (log := self._logs.get(phase)) is not None:  # it has none if it was never planned
+            log.abandon()
+            self._abandoned.append(phase)
         self._leases.end(phase)
-        self._abandoned.append(phase)

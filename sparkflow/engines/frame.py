@@ -72,6 +72,7 @@ class Frame(ABC):
     streaming = False
     is_cached = False
     is_cached_itself = False  # and not only a map behind it
+    waits = False  # whether a plan of a map of it would need Parquet footers that nobody has read
     case_sensitive = True
     zone = "UTC"  # in which functions get times
     release = pyspark.__version__  # of the Spark that has to be able to read what is written
@@ -193,6 +194,10 @@ class Frame(ABC):
         It comes with the reason, as a clause.
         """
         return None
+
+    def when_needed(self, outputs: list[Output], make: Callable[[], Source]) -> Source:
+        """The map of this frame that `make` gives. If this `waits`, that is called at first use."""
+        return make()
 
     @abstractmethod
     def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:

@@ -22,7 +22,8 @@ def phases_for(
     held = set(origin.resources if origin else ())
     found = [Found(origin.phase)] if origin and origin.phase else []
     if writing:
-        found += frame_of(mapped).maps()
+        frame = frame_of(mapped)
+        found += () if frame.waits else frame.maps()  # one that waits has only its own chain
     elif origin is None:
         frame = frame_of(mapped)
         found += frame.maps() if frame.lazy else ()

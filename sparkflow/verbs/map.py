@@ -28,6 +28,7 @@ from sparkflow.tasks.maps.step import Step
 from sparkflow.verbs import marks, options, parameters, sources
 from sparkflow.verbs.origins import Errors, Origin, Replay, errors_of, origin_of
 from sparkflow.verbs.outputs import annotated, infer_outputs
+from sparkflow.verbs.planning import Planner
 
 AnyFrame = TypeVar("AnyFrame")
 
@@ -194,14 +195,12 @@ def _map(
         else _keyed(frame, fields, grouping.keys)
     )
     before = origin_of(frame.source) or Origin((), None, None)
-    own, pinned = None, None
+    planner, own = Planner(source, task, columns, outputs, before.phase), None
     if written and not frame.streaming:
-        pinned = source.pin(task, columns, outputs)
-        own = Phase(frame.cluster, pinned, task, resources, before.phase)
+        own = Phase(frame.cluster, planner.plan, task, resources, before.phase)
         marks.note(own, function, source, columns)
-    mapped = source.map(own.task if own else task, columns, outputs, pinned)
-    if (phase := own or before.phase) is not None:
-        frame.track(mapped, phase)
+    mapped = planner.result(own)
+    phase, pinned = own or before.phase, planner.pinned
     replay, read_rows = None, None
     if frame.lazy:
         signed, writes = signature(function), sources.may_write(function) if own else set()

@@ -34,7 +34,7 @@ class Replay:
     writes: set[str]  # the ids of the resources that its code shows it writes to
     resources: list[DriverCopy]
     phase: Phase | None  # its own
-    pinned: PhaseInput | None
+    pinned: PhaseInput | None  # unless its plan was left for later
 
 
 @dataclass(frozen=True)

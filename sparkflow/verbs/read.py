@@ -33,7 +33,8 @@ def read_parquet(
     lists of which one has to. The operators are `==`, `!=`, `<`, `<=`, `>`, `>=`, `in` and
     `not in`, and compare as Spark SQL does. They skip whole folders and row groups.
 
-    It runs one job, over the files' footers. A verb raises if a file has since changed or gone.
+    It lists the files now, and a verb raises if one has since changed or gone. One job reads their
+    footers, when a verb first needs them.
     The files of a Delta Lake, Iceberg, Hudi or Paimon table are refused. Of an output of
     `sf.write` it reads one whole commit, or raises.
 

@@ -19,7 +19,7 @@ from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.traces import Trace
 from sparkflow.engines.connect.shipper import ArtifactShipper
 from sparkflow.engines.connect.watcher import Watcher
-from sparkflow.engines.private import requests
+from sparkflow.engines.private import analysis, requests
 from sparkflow.engines.spark import package
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.settings import flag, size_setting
@@ -74,7 +74,10 @@ class ConnectCluster(SparkCluster):
         return flag(self.spark, name, default, refused=name == "spark.io.encryption.enabled")
 
     def cores(self, spark: SparkSession) -> int:
-        (last,) = spark.range(_MANY_CORES).selectExpr("spark_partition_id()").tail(1)
+        numbers = spark.range(_MANY_CORES)
+        if (splits := analysis.range_splits(numbers)) is not None:
+            return splits
+        (last,) = numbers.selectExpr("spark_partition_id()").tail(1)
         return int(last[0]) + 1
 
     @property

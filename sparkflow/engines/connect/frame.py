@@ -22,7 +22,7 @@ from sparkflow.engines.connect.cluster import ConnectCluster
 from sparkflow.engines.connect.links import Link
 from sparkflow.engines.connect.watcher import Observed, Watcher
 from sparkflow.engines.frame import Found, Output
-from sparkflow.engines.private import analysis, plans, requests
+from sparkflow.engines.private import analysis, late, plans, requests
 from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.frame import SparkFrame
@@ -91,7 +91,7 @@ class ConnectFrame(SparkFrame):
 
     def _link(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Link:
         rows = super().direct(Output.carried(columns, outputs), task.bound, task.step.what)
-        before = recall(self.source, Link)
+        before = recall(late.planned(self.source), Link)
         # Any of the maps that exist may meet in one plan, whose receipts all share one message.
         share = self.cluster.trailer_bytes // (1 + len(self.cluster.watcher.observed))
         budget = max(share, before.budget) if before else share

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import re
 import threading
 from typing import Any
 
@@ -47,11 +47,22 @@ def text_of(frame: DataFrame) -> str:
     return text.partition(_SECTIONS[0])[2].partition(_SECTIONS[1])[0]
 
 
+def _physical_text(frame: DataFrame) -> str:
+    relation = requests.relation_of(frame)
+    return str(_analyze(frame, relation, "explain", explain_mode="simple").explain_string)
+
+
+@checked
+def range_splits(numbers: DataFrame) -> int | None:
+    """The partitions of a `range` of Spark Connect, if its plan shows them. It runs no job."""
+    found = re.search(r"\bsplits=(\d+)", _physical_text(numbers))
+    return int(found[1]) if found else None
+
+
 @checked
 def has_shuffle(frame: DataFrame) -> bool:
     """Whether the physical plan of a frame of Spark Connect may have a shuffle."""
-    relation = requests.relation_of(frame)
-    text: str = _analyze(frame, relation, "explain", explain_mode="simple").explain_string
+    text = _physical_text(frame)
     return "Exchange" in text.replace("BroadcastExchange", "") or "ExistingRDD" in text
 
 
@@ -90,8 +101,4 @@ def _files_of(frame: DataFrame, node: plans.Node) -> list[str]:
         source = node.table().fileIndex()
     else:
         return []
-    if "inputFiles" not in dir(source):
-        return []
-    packages: Any = frame.sparkSession.sparkContext._jvm
-    mapper = packages.com.fasterxml.jackson.databind.ObjectMapper()  # one call for the whole list
-    return list(json.loads(mapper.writeValueAsString(source.inputFiles())))
+    return requests.strings(frame, source.inputFiles()) if "inputFiles" in dir(source) else []

@@ -1,14 +1,16 @@
-"""A DataFrame whose plan can still be replaced when it is used. PySpark has no such frame."""
+"""DataFrames whose plan is made, or replaced, when they are used. PySpark has no such frame."""
 
 from __future__ import annotations
 
 import copy
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from sparkflow.engines.private.releases import checked, differs
 
@@ -90,3 +92,57 @@ def replanned(
         vars(made).update(vars(frame), _choice=choice)
     result: DataFrame = made
     return result
+
+
+@dataclass
+class _Promise:
+    schema: StructType
+    make: Callable[[], DataFrame]
+    made: DataFrame | None = None
+
+
+@functools.cache
+def _promising(base: type, member: str) -> type:
+    """A kind of frame whose `member`, through which every method reaches the plan, is another's."""
+    members = {member: property(lambda frame: getattr(planned(frame), member))}
+    return type(base.__name__, (base,), members | {"__module__": base.__module__})
+
+
+@checked
+def postponed(spark: SparkSession, schema: StructType, make: Callable[[], DataFrame]) -> DataFrame:
+    """A frame that has the plan of `make()`, which is called when any method first needs it.
+
+    That has to give a frame with this schema, and the same one if several threads call it.
+    """
+    blank = spark.range(0)
+    base: type = type(blank)
+    member = "_plan" if is_remote(blank) else "_jdf"
+    made: DataFrame = object.__new__(_promising(base, member))
+    vars(made).update(vars(blank) | {member: None}, _promise=_Promise(schema, make))
+    return made
+
+
+def promised_schema(frame: DataFrame) -> StructType | None:
+    """The schema of a `postponed` frame, for as long as it has no plan."""
+    promise: _Promise | None = vars(frame).get("_promise")
+    return promise.schema if promise and promise.made is None else None
+
+
+def is_postponed(frame: DataFrame) -> bool:
+    """Whether a frame has no plan yet."""
+    return promised_schema(frame) is not None
+
+
+def planned(frame: DataFrame) -> DataFrame:
+    """The frame whose plan a `postponed` one has, which is made now if need be. Or else itself."""
+    promise: _Promise | None = vars(frame).get("_promise")
+    if promise is None:
+        return frame
+    if promise.made is None:
+        promise.made = promise.make()
+    return promise.made
+
+
+def plan_of(frame: DataFrame) -> Any:
+    """The plan of a Spark Connect frame."""
+    return vars(planned(frame))["_plan"]

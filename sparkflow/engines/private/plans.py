@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from pyspark.sql import DataFrame
 
+from sparkflow.engines.private.late import plan_of
 from sparkflow.engines.private.releases import checked, differs
 
 if TYPE_CHECKING:
@@ -128,4 +129,4 @@ class NumberedMaps:
 @checked
 def client_plan(frame: DataFrame) -> Node:
     """The plan of a Spark Connect frame, which the plans of derived frames hold."""
-    return vars(frame)["_plan"]
+    return plan_of(frame)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkflow.engines.private.late import is_remote
+from sparkflow.engines.private.late import is_remote, plan_of
 from sparkflow.engines.private.releases import checked, differs
 
 Message: TypeAlias = Any  # of Spark Connect's protocol
@@ -178,7 +179,7 @@ def _reached(root: Message, *, stored: bool) -> Iterator[tuple[str, Use]]:
 @checked
 def relation_of(frame: DataFrame) -> Message:
     """A frame's plan as the server would get it."""
-    return vars(frame)["_plan"].plan(frame.sparkSession.client)
+    return plan_of(frame).plan(frame.sparkSession.client)
 
 
 @checked
@@ -230,13 +231,21 @@ def names_on_server(spark: SparkSession, message: Message) -> set[str]:
 
 
 @checked
+def strings(frame: DataFrame, array: Any) -> list[str]:
+    """An array of strings in a classic frame's JVM. Py4J would make two calls for each."""
+    packages: Any = frame.sparkSession.sparkContext._jvm
+    mapper = packages.com.fasterxml.jackson.databind.ObjectMapper()
+    return list(json.loads(mapper.writeValueAsString(array)))
+
+
+@checked
 def input_files(frame: DataFrame) -> list[str]:
     """The files that a frame reads now.
 
     Spark Connect's `inputFiles` would keep its first answer, and the frame, for ever.
     """
     if not is_remote(frame):
-        return frame.inputFiles()
+        return strings(frame, frame._jdf.inputFiles())
     client: Any = frame.sparkSession.client
-    plan = vars(frame)["_plan"].to_proto(client)
+    plan = plan_of(frame).to_proto(client)
     return list(client._analyze(method="input_files", plan=plan).input_files)

@@ -7,12 +7,13 @@ import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
-from pyspark.sql.types import StructField
+from pyspark.sql.types import StructField, StructType
 
 from sparkflow.arrays.columns.batches import wire_name
 from sparkflow.arrays.columns.types import SHAPE, to_arrow_field, to_spark_field
@@ -20,7 +21,7 @@ from sparkflow.arrays.keys.casting import whole
 from sparkflow.commit.inputs import PhaseInput
 from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.commit.writing.task import Pieces, WriteTask
-from sparkflow.engines.frame import BLOCK_ROWS, Frame, Output
+from sparkflow.engines.frame import BLOCK_ROWS, Frame, Output, Source
 from sparkflow.engines.private import late
 from sparkflow.engines.records import remember
 from sparkflow.engines.spark import bypass, reducing, settings, wire, writing
@@ -46,12 +47,29 @@ class SparkFrame(Frame):
 
     def __init__(self, cluster: SparkCluster, source: DataFrame) -> None:
         self.cluster, self.source = cluster, source
-        self.fields = list(source.schema.fields)
+        promised = late.promised_schema(source)
+        self.fields = list((source.schema if promised is None else promised).fields)
         self.names = [field.name for field in self.fields]
-        self.streaming = source.isStreaming
-        self._direct = direct.rows_of(source)
+        self.streaming = promised is None and source.isStreaming
         self._chosen: dict[tuple[int, ...], Direct | None] = {}
         self._sent: dict[tuple[int, ...], writing.JvmRows] = {}
+
+    @functools.cached_property
+    def _direct(self) -> Direct | None:
+        return direct.rows_of(self.source)
+
+    @property
+    def waits(self) -> bool:  # type: ignore[override]
+        if late.is_postponed(self.source):
+            return True
+        return isinstance(self._direct, direct.FileRows) and self._direct.scan.waits
+
+    def when_needed(self, outputs: list[Output], make: Callable[[], Source]) -> Source:
+        fields = self.fields_of(outputs) if self.waits else None
+        if fields is None or any(wire.is_cast(field.dataType) for field in fields):
+            return make()  # only Spark knows the type that a cast gives
+        planned = cast(Callable[[], DataFrame], make)
+        return late.postponed(self.source.sparkSession, StructType(fields), planned)
 
     @functools.cached_property
     def case_sensitive(self) -> bool:  # type: ignore[override]
@@ -64,7 +82,7 @@ class SparkFrame(Frame):
 
     @property
     def is_cached_itself(self) -> bool:  # type: ignore[override]
-        return late.is_cached(self.source)
+        return not late.is_postponed(self.source) and late.is_cached(self.source)
 
     @functools.cached_property
     def zone(self) -> str:  # type: ignore[override]
@@ -210,6 +228,8 @@ class SparkFrame(Frame):
         return self.fields[position].dataType.simpleString()
 
     def unhashed_rows(self, columns: list[int]) -> Callable[[], str] | None:
+        if late.is_postponed(self.source):  # its plan will show whether the workers make its rows
+            return lambda: "" if self._direct is None else self._direct.scan.digest()
         return None if self._direct is None else self._direct.scan.digest
 
     def refresh(self, folder: str) -> None:

@@ -21,10 +21,10 @@ PUBLIC_MODULES = re.compile(
     r"pyspark(\.errors|\.ml(\.linalg|\.param|\.util)?|\.sql(\.functions|\.types)?)?"
     r"|numba(\.extending|\.types)?|llvmlite"
 )
-# Members of Python and NumPy. The last is one of sparkflow's own, which late.py adds to a frame.
+# Members of Python and NumPy. The last two are sparkflow's own, which late.py adds to a frame.
 NOT_SPARKS = {
     *("_abc_impl", "_asdict", "_bit_generator", "_current_frames", "_exit", "_fields"),
-    *("_getframe", "_replace", "_value2member_map_", "_choice"),
+    *("_getframe", "_replace", "_value2member_map_", "_choice", "_promise"),
 }
 # Public methods of Java's own classes, and of Spark's that Python has no class for.
 PUBLIC_IN_THE_JVM = {

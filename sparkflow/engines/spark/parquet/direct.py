@@ -15,6 +15,7 @@ from pyspark.sql.types import StructField
 
 from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.engines.frame import BLOCK_ROWS, Output
+from sparkflow.engines.private import late
 from sparkflow.engines.records import recall
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.parquet import readers
@@ -124,7 +125,11 @@ class FileRows(Direct):
     """The rows of the files."""
 
     def __init__(self, scan: Scan) -> None:
-        self.scan, self.count = scan, scan.count
+        self.scan = scan
+
+    @functools.cached_property
+    def count(self) -> int:  # type: ignore[override]
+        return self.scan.count
 
     def obstacle(self, columns: list[int]) -> str | None:
         return self.scan.obstacle(columns)
@@ -199,4 +204,4 @@ class MappedRows(Direct):
 
 def rows_of(frame: DataFrame) -> Direct | None:
     """How to make the rows of this very frame, if that is known."""
-    return recall(frame, Direct)  # type: ignore[type-abstract]
+    return recall(late.planned(frame), Direct)  # type: ignore[type-abstract]

@@ -9,7 +9,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
@@ -31,6 +31,7 @@ _ARROW_SCHEMA = b"\x0cARROW:schema\x18"  # as a key of the footer's metadata, in
 _LAST_ORDER = (b"\x1c\0\0\0", b"\x2c\0\0\0")  # by type or by IEEE 754, and the end, in Thrift
 # For so long after a file's time, another write may get the same time. A store's clock is not ours.
 _FINE_TICK, _COARSE_TICK = 2 * 10**7, 5 * 10**9  # nanoseconds
+_CLOCK_NANOSECONDS = 10**9  # Hadoop and pyarrow may round a file's time differently
 _AGAIN = "call sf.read_parquet again to read the files as they are"
 
 
@@ -63,6 +64,11 @@ def stamp_of(uri: str) -> tuple[int, int] | None:
     return (info.size, info.mtime_ns) if info.is_file else None
 
 
+def differ(nanoseconds: int | None, milliseconds: int) -> bool:
+    """Whether a file's time is not the one that Spark listed."""
+    return nanoseconds is None or abs(nanoseconds - milliseconds * 10**6) > _CLOCK_NANOSECONDS
+
+
 def mark_of(uri: str, milliseconds: int) -> str | None:
     """While a file keeps its size, its time and this, it has the bytes that it has now.
 
@@ -70,7 +76,10 @@ def mark_of(uri: str, milliseconds: int) -> str | None:
     cannot be set, so the place is enough. A file that was only just written has no mark.
     """
     if uri.startswith("file:"):
-        found = os.stat(_locate(uri)[1])
+        try:
+            found = os.stat(_locate(uri)[1])
+        except OSError:
+            return None
         last, seen = found.st_ctime_ns, f"{found.st_ino} {found.st_ctime_ns}"
         tick = _FINE_TICK if last % 10**9 else _COARSE_TICK
     else:
@@ -115,16 +124,37 @@ def parse_footer(footer: bytes) -> FileMetaData:
     return metadata
 
 
-@dataclass(frozen=True)
-class File:
-    """A file as it was when `read_parquet` was called."""
+Outside = tuple[str, int, int, str, str | None]  # a file's name, and the rest of its `Listed`
+
+
+class Listed(NamedTuple):
+    """What is known of a file without opening it."""
 
     uri: str
+    size: int
+    time: int  # in milliseconds, as Spark lists it
+    values: str  # of its partition columns, in words
+    mark: str | None  # see `mark_of`
+
+    @property
+    def outside(self) -> Outside:
+        """If it has a mark, any file with the same outside has the same rows."""
+        return name_of(self.uri).rpartition("/")[2], self.size, self.time, self.values, self.mark
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was when the workers read its footer."""
+
     stamp: tuple[int, int]
     checksum: int  # of its footer, since an object store keeps times only to the second
-    time: int  # in milliseconds, as Spark lists it
-    mark: str | None  # see `mark_of`
+    listed: Listed
     starts: tuple[int, ...]  # the number of each row group's first row, and last that of all rows
+
+    @property
+    def uri(self) -> str:
+        """As Spark lists it."""
+        return self.listed.uri
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[tuple[pa.NativeFile, bytes]]:

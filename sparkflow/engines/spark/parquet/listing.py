@@ -12,19 +12,37 @@ from pyspark.sql.types import TimestampType
 
 from sparkflow.arrays.columns.frames import quoted
 from sparkflow.engines.private import late, requests
+from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet.files import changed
 
 _ZONE = "spark.sql.session.timeZone"
 
 
-def listed(spark: SparkSession, paths: Sequence[str]) -> DataFrame:
+def listed(spark: SparkSession, paths: Sequence[str], **options: bool) -> DataFrame:
     """A row for each file with its partition values, which are thus Spark's own."""
-    return spark.read.format("binaryFile").load(list(paths))
+    return spark.read.format("binaryFile").options(**options).load(list(paths))
 
 
 def files_of(frame: DataFrame) -> set[str]:
     """The URIs of the files that a frame reads now. There are none if it reads Spark's cache."""
     return set(requests.input_files(frame))
+
+
+def files_under(spark: SparkSession, paths: list[str]) -> set[str]:
+    """The URIs of the files that Spark finds now; none if it fails."""
+    try:
+        return files_of(listed(spark, paths))
+    except Exception:  # each engine and file system has its own
+        return set()
+
+
+def as_of_now(rows: DataFrame, cluster: SparkCluster) -> DataFrame:
+    """Rows that describe listed files, and will stay the same. On Spark Connect it runs a job."""
+    if not late.is_remote(rows):
+        return rows  # its plan holds the size and the time of each file
+    with cluster.job("list the Parquet files"):
+        table = rows.toArrow()
+    return rows.sparkSession.createDataFrame(table, rows.schema)
 
 
 def metadata_column(frame: DataFrame) -> str:

@@ -63,7 +63,7 @@ def require_whole(spark: SparkSession, paths: list[str], uris: set[str]) -> None
     if not doubtful:
         return
     # Only a part was asked for, or another program has been here. So list again between two looks.
-    again = _listed(spark, paths)
+    again = listing.files_under(spark, paths)
     logs = table_logs.outputs_above(spark, uris)
     for folder, commit in doubtful.items():
         same = _within(folder, again) == _within(folder, uris)
@@ -75,18 +75,11 @@ def require_whole(spark: SparkSession, paths: list[str], uris: set[str]) -> None
 def unfinished(spark: SparkSession, paths: list[str]) -> str | None:
     """What to say if one of some paths, which Spark cannot read, is an output in mid-commit."""
     for path in paths:
-        found = _listed(spark, [f"{path.rstrip('/')}/{VERSIONS}"] * 2)
+        found = listing.files_under(spark, [f"{path.rstrip('/')}/{VERSIONS}"] * 2)
         log = {uri.rpartition("/")[2] for uri in found}
         if (number := _latest(log)) and not _marks(log, number):
             return _moving(min(found).rpartition(VERSIONS)[0])
     return None
-
-
-def _listed(spark: SparkSession, paths: list[str]) -> set[str]:
-    try:
-        return listing.files_of(listing.listed(spark, paths))
-    except Exception:  # each engine and file system has its own
-        return set()
 
 
 def _latest(log: set[str]) -> int:

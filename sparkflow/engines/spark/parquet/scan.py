@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
+import threading
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
@@ -17,12 +21,16 @@ from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet import filters, listing, outputs, survey
 from sparkflow.engines.spark.parquet.conditions import Alternatives
+from sparkflow.engines.spark.parquet.files import Outside
 from sparkflow.engines.spark.parquet.filters import Comparison
 from sparkflow.engines.spark.parquet.matching import Calendars
+from sparkflow.engines.spark.parquet.reading import Piece
 from sparkflow.engines.spark.parquet.survey import Findings, Survey
+from sparkflow.engines.spark.parquet.watch import Watch
 from sparkflow.engines.spark.settings import setting, size_setting
 from sparkflow.errors import BadTypeError, DamagedError
 from sparkflow.files.cache.packing import pack, unpack
+from sparkflow.state.copies.access import ShippedData
 from sparkflow.tasks.functions.fingerprint import fingerprint
 
 _ONLY_JVM = (  # settings that change what is read
@@ -30,6 +38,8 @@ _ONLY_JVM = (  # settings that change what is read
     "spark.sql.files.ignoreMissingFiles",
     "spark.sql.parquet.fieldId.read.enabled",
 )
+_STRICT = {"ignoreCorruptFiles": False, "ignoreMissingFiles": False}
+_FILES_PER_TASK = 500  # Spark would start a task for every 32, which takes longer than they do
 _RELISTED = "the files changed while Spark listed them"
 _REBASE = "spark.sql.parquet.datetimeRebaseModeInRead"
 _SHIFT = "spark.sql.parquet.int96TimestampConversion"
@@ -49,6 +59,14 @@ def _settings(spark: SparkSession) -> dict[str, str] | None:
         return None
 
 
+def _split_settings(spark: SparkSession) -> tuple[int, int, int]:
+    """The least number of tasks or 0, the most bytes of one, and what a file counts for."""
+    least = setting(spark, "spark.sql.files.minPartitionNum", "")
+    most = size_setting(spark, "spark.sql.files.maxPartitionBytes", "128m")
+    open_cost = size_setting(spark, "spark.sql.files.openCostInBytes", "4m")
+    return int(least or 0), max(most, 1), open_cost
+
+
 def _type_doubt(field: StructField) -> str | None:
     try:
         to_arrow(field.dataType)
@@ -60,8 +78,19 @@ def _type_doubt(field: StructField) -> str | None:
     return None
 
 
+class _Cut(NamedTuple):
+    """The splits of all the files."""
+
+    tasks: int
+    size: int  # the bytes of the files
+    splits: ShippedData
+
+
 class Scan:
-    """It runs a job over the files' footers. `source` is Spark's frame of them, with no filter."""
+    """`source` is Spark's frame of the files, with no filter. Threads may share a scan.
+
+    One job reads the files' footers, when something first needs them.
+    """
 
     def __init__(
         self,
@@ -74,53 +103,48 @@ class Scan:
         self.fields: list[StructField] = source.schema.fields
         self.alternatives: Alternatives = []
         self.row_filters = "none"  # see `filters.on_rows_text`
+        self._on_rows: list[Comparison] = []
         self._settings = _settings(self.spark)
-        self._found = Findings(doubts={f.name: d for f in self.fields if (d := _type_doubt(f))})
-        files = listing.listed(self.spark, paths)
+        self._doubts = {field.name: d for field in self.fields if (d := _type_doubt(field))}
+        self._lock = threading.RLock()
+        self._found: Findings | None = None  # of all the files
+        self._made: _Cut | None = None
+        self._least_tasks, self._most_bytes, self._open_cost = _split_settings(self.spark)
+        # The listing is read later, when the session may have been set to pass over files.
+        files = listing.listed(self.spark, paths, **({} if self._refusal() else _STRICT))
         read, found = listing.files_of(source), listing.files_of(files)
         self.uris = read or found
+        self._watch = Watch(self.spark, paths, self.uris)
         outputs.require_whole(self.spark, paths, self.uris)
-        if read == found:
-            self._found.add(self._survey(files, comparisons))
+        if read != found:
+            self._found = Findings(obstacle=_RELISTED if read else "the frame is cached")
+        elif obstacle := self._refusal() or self._unlisted(files):
+            self._found = Findings(obstacle=obstacle)
         else:
-            self._found.obstacle = _RELISTED if read else "the frame is cached"
-        self.pieces = pieces = self._found.pieces
-        self.size = sum(piece.file.stamp[0] for piece, _ in pieces)
-        self.split_sizes = self._split_sizes() if pieces else (1, 1, 1)
-        self.cores, most, open_cost = self.split_sizes
-        splits = survey.splits(pieces, self.cores, most, open_cost)
-        self.count = len(splits)
-        packed = pa.array(list(map(pack, splits)), pa.large_binary())
-        self.splits = cluster.shipper.ship(packed, "the list of Parquet files")
+            self._prepare(files, comparisons)
 
-    @functools.cached_property
-    def unread(self) -> DataFrame:
-        """No rows of one number, in a plan that names the files."""
-        return self.source.where(sql.lit(False)).selectExpr("0L")
-
-    def digest(self) -> str:
-        """The same for the same files and filters, in any process."""
-        return fingerprint([sorted(self.uris), self.size, repr(self.alternatives)])
-
-    def _split_sizes(self) -> tuple[int, int, int]:
-        least = setting(self.spark, "spark.sql.files.minPartitionNum", "")
-        most = size_setting(self.spark, "spark.sql.files.maxPartitionBytes", "128m")
-        open_cost = size_setting(self.spark, "spark.sql.files.openCostInBytes", "4m")
-        return int(least or self.cluster.cores(self.spark)), max(most, 1), open_cost
-
-    def _survey(self, files: DataFrame, comparisons: list[list[Comparison]]) -> Findings:
+    def _refusal(self) -> str | None:
         if self._settings is None:
-            return Findings(obstacle="the service does not say how it reads Parquet")
-        if chosen := [name for name in _ONLY_JVM if self._settings[name] == "true"]:
-            return Findings(obstacle=f"{chosen[0]} is set")
-        partitions = files.schema.fields[len(_LISTED) :]
+            return "the service does not say how it reads Parquet"
+        return next(
+            (f"{name} is set" for name in _ONLY_JVM if self._settings[name] == "true"), None
+        )
+
+    def _unlisted(self, files: DataFrame) -> str | None:
         kinds = {field.name: field.dataType for field in self.fields}
+        partitions = files.schema.fields[len(_LISTED) :]
         hidden = any(map(_HIDDEN_PARTITION.search, self.uris))
         if hidden or any(kinds.get(field.name) != field.dataType for field in partitions):
-            return Findings(obstacle="Spark does not list the values of a partition column")
-        partitioned = tuple(field.name for field in partitions)
+            return "Spark does not list the values of a partition column"
+        return None
+
+    def _prepare(self, files: DataFrame, comparisons: list[list[Comparison]]) -> None:
+        """Make the input and the body of the job over the footers."""
+        assert self._settings is not None
+        partitioned = tuple(files.columns[len(_LISTED) :])
         on_folders = [[c for c in some if c.name in partitioned] for some in comparisons]
         on_rows = [[c for c in some if c.name not in partitioned] for some in comparisons]
+        self._on_rows = [comparison for some in on_rows for comparison in some]
         self.alternatives = [[c.condition for c in some if c.condition] for some in on_rows]
         self.row_filters = filters.on_rows_text(comparisons, partitioned)
         about = listing.metadata_column(files)
@@ -131,28 +155,102 @@ class Scan:
             *map(quoted, partitioned),
             *map(filters.both, on_folders),
         )
-        unread = {*partitioned, *self._found.doubts}
-        stored = [pa.field(n, to_arrow(kind)) for n, kind in kinds.items() if n not in unread]
+        self._listed = listing.as_of_now(wire.renamed(listed), self.cluster)
+        unread = {*partitioned, *self._doubts}
+        stored = [
+            pa.field(f.name, to_arrow(f.dataType)) for f in self.fields if f.name not in unread
+        ]
         calendars = Calendars(
             self._settings[_REBASE] == "corrected", self._settings[_SHIFT] == "true"
         )
-        body = Survey(tuple(stored), partitioned, self.alternatives, calendars)
+        self._survey = Survey(tuple(stored), partitioned, self.alternatives, calendars)
+
+    @property
+    def waits(self) -> bool:
+        """Whether the job over all the footers is still to run."""
+        return self._found is None
+
+    def look(self, spared: Set[Outside] = frozenset()) -> Findings:
+        """What the files come to. The `spared` ones are not opened, unless all have been."""
+        with self._lock:
+            if self._found is not None:
+                return self._found
+            found = self._run(spared)
+            self._found = None if found.spared else found
+            return found
+
+    def _run(self, spared: Set[Outside]) -> Findings:
+        shipped = self.cluster.shipper.ship(spared, "the list of Parquet files") if spared else None
+        listed = self._listed.coalesce(max(self.cores, len(self.uris) // _FILES_PER_TASK))
         found = Findings()
-        with self.cluster.job("read the Parquet footers"):
-            for payload in self.cluster.collect(wire.renamed(listed), body):
+        with self._watch.blaming(), self.cluster.job("read the Parquet footers"):
+            for payload in self.cluster.collect(listed, replace(self._survey, spared=shipped)):
                 found.add(unpack(payload))
-        for comparison in (comparison for some in on_rows for comparison in some):
-            doubt = (self._found.doubts | found.doubts).get(comparison.name)
+        if found.missed is not None:
+            self._watch.require_listed(found.missed)
+        self._watch.require_same(piece.file.uri for piece, _ in found.pieces)
+        self._watch.require_same(file.uri for file in found.spared)
+        found.pieces.sort(key=lambda each: -each[0].file.listed.size)  # as Spark orders them
+        for comparison in self._on_rows:
+            doubt = (self._doubts | found.doubts).get(comparison.name)
             if comparison.condition is None:
                 doubt = f"only Spark can apply the filter on {comparison.name!r}"
             found.obstacle = found.obstacle or doubt
         return found
 
-    def obstacle(self, columns: list[int]) -> str | None:
-        """Why the JVM has to read these columns, if it does. Raises if a file is not Parquet."""
+    def obstacle(self, columns: list[int], found: Findings | None = None) -> str | None:
+        """Why the JVM has to read these columns of the files, or of those `found`, if it does.
+
+        It raises if a file is not Parquet.
+        """
         if _settings(self.spark) != self._settings:
             return "Spark's settings for Parquet have changed since read_parquet was called"
-        if self._found.damage:
-            raise DamagedError(self._found.damage)
-        doubts = (self._found.doubts.get(self.fields[column].name) for column in columns)
-        return self._found.obstacle or next(filter(None, doubts), None)
+        found = found or self.look()
+        if found.damage:
+            raise DamagedError(found.damage)
+        known = found.doubts | self._doubts
+        doubts = (known.get(self.fields[column].name) for column in columns)
+        return found.obstacle or next(filter(None, doubts), None)
+
+    @functools.cached_property
+    def cores(self) -> int:
+        """How many tasks a small input should have."""
+        return self._least_tasks or self.cluster.cores(self.spark)
+
+    def split(self, pieces: Sequence[tuple[Piece, list[int]]]) -> list[list[Piece]]:
+        """See `survey.splits`."""
+        return survey.splits(pieces, self.cores if pieces else 1, self._most_bytes, self._open_cost)
+
+    def _cut(self) -> _Cut:
+        with self._lock:
+            if self._made is None:
+                splits = self.split(pieces := self.look().pieces)
+                packed = pa.array(list(map(pack, splits)), pa.large_binary())
+                shipped = self.cluster.shipper.ship(packed, "the list of Parquet files")
+                size = sum(piece.file.stamp[0] for piece, _ in pieces)
+                self._made = _Cut(len(splits), size, shipped)
+            return self._made
+
+    @property
+    def count(self) -> int:
+        """How many splits there are."""
+        return self._cut().tasks
+
+    @property
+    def size(self) -> int:
+        """The bytes of the files."""
+        return self._cut().size
+
+    @property
+    def splits(self) -> ShippedData:
+        """An array with the packed pieces of each split."""
+        return self._cut().splits
+
+    @functools.cached_property
+    def unread(self) -> DataFrame:
+        """No rows of one number, in a plan that names the files."""
+        return self.source.where(sql.lit(False)).selectExpr("0L")
+
+    def digest(self) -> str:
+        """The same for the same files and filters, in any process."""
+        return fingerprint([sorted(self.uris), self.size, repr(self.alternatives)])

@@ -5,21 +5,22 @@ from __future__ import annotations
 import functools
 import itertools
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pyarrow as pa
 
 from sparkflow.engines.spark.parquet import files, filters, pages
 from sparkflow.engines.spark.parquet.conditions import Alternatives
+from sparkflow.engines.spark.parquet.files import Listed
 from sparkflow.engines.spark.parquet.matching import Calendars, Footer
 from sparkflow.engines.spark.parquet.reading import Piece, parquet_file
 from sparkflow.errors import DamagedError
 from sparkflow.files.cache.packing import pack
 from sparkflow.files.stores.redaction import scrubbed
+from sparkflow.state.copies.access import ShippedData
 from sparkflow.tasks.functions.site import Batches, Records, TaskSite
-
-_CLOCK_NANOSECONDS = 10**9  # Hadoop and pyarrow may round a file's time differently
 
 
 @dataclass
@@ -30,10 +31,14 @@ class Findings:
     doubts: dict[str, str] = field(default_factory=dict)  # why the JVM has to read a column
     obstacle: str | None = None  # why it has to read them all
     damage: str | None = None
+    spared: list[Listed] = field(default_factory=list)  # the files that were not opened
+    missed: Listed | None = None  # one that the workers do not find as it was listed
 
     def add(self, later: Findings) -> None:
         """Take in those of the next files."""
         self.pieces += later.pieces
+        self.spared += later.spared
+        self.missed = self.missed or later.missed
         self.doubts = later.doubts | self.doubts
         self.obstacle, self.damage = self.obstacle or later.obstacle, self.damage or later.damage
 
@@ -50,27 +55,36 @@ class Survey:
     partitioned: tuple[str, ...]
     alternatives: Alternatives
     calendars: Calendars
+    spared: ShippedData | None = None  # a set of `Outside`s, whose files are not opened
 
     def __call__(self, batches: Batches, site: TaskSite) -> Records:
         yield 0, pack(self.findings(batches))
 
     def findings(self, batches: Batches) -> Findings:
         """What the listed files come to."""
-        found = Findings()
+        found, spared = Findings(), self.spared.open() if self.spared else ()
         for batch in batches:
-            for row in range(batch.num_rows):
-                if found.obstacle is None:  # a store that is out of reach is slow to say so
-                    found.add(self._look(batch.take([row]).columns))
+            for row, listed in enumerate(self._listed(batch)):
+                if spared and listed.outside in spared:
+                    found.spared.append(listed)
+                elif found.obstacle is None:  # a store that is out of reach is slow to say so
+                    found.add(self._look(listed, batch.take([row]).columns))
         return found
 
-    def _look(self, row: list[pa.Array]) -> Findings:
-        uri, size, milliseconds = (cell[0].as_py() for cell in row[:3])
-        name = files.name_of(uri)
+    def _listed(self, batch: pa.RecordBatch) -> Iterator[Listed]:
+        columns = map(_values, batch.columns[: 3 + len(self.partitioned)])
+        for uri, size, time, *values in zip(*columns, strict=True):
+            named = sorted(zip(self.partitioned, map(filters.spelled, values), strict=True))
+            spelled = ", ".join(map("=".join, named))
+            yield Listed(uri, size, time, spelled, files.mark_of(uri, time))
+
+    def _look(self, listed: Listed, row: list[pa.Array]) -> Findings:
+        uri, name = listed.uri, files.name_of(listed.uri)
         try:
             stamp = files.stamp_of(uri)
-            if not stamp or stamp[0] != size or _differ(stamp[1], milliseconds * 10**6):
-                return Findings(obstacle=f"the workers do not find {name} as Spark does")
-            mark = files.mark_of(uri, milliseconds)
+            if not stamp or stamp[0] != listed.size or files.differ(stamp[1], listed.time):
+                obstacle = f"the workers do not find {name} as Spark does"
+                return Findings(obstacle=obstacle, missed=listed)
             with files.open_file(uri) as opened:
                 data = files.read_footer(opened, uri)
                 metadata = files.parse_footer(data)
@@ -105,7 +119,7 @@ class Survey:
             for group in map(metadata.row_group, groups)
         ]
         starts = (0, *itertools.accumulate(counts))
-        file = files.File(uri, stamp, zlib.crc32(data), milliseconds, mark, starts)
+        file = files.File(stamp, zlib.crc32(data), listed, starts)
         return Findings([(Piece(file, tuple(groups), values, tuple(passed)), sizes)], doubts)
 
     def _may_pass(
@@ -118,15 +132,11 @@ class Survey:
         )
 
 
-def spelled(values: Mapping[str, pa.Array]) -> str:
-    """A file's partition values, as an update stores them."""
-    return ", ".join(
-        f"{name}={filters.spelled(values[name][0].as_py())}" for name in sorted(values)
-    )
-
-
-def _differ(nanoseconds: int | None, listed: int) -> bool:
-    return nanoseconds is None or abs(nanoseconds - listed) > _CLOCK_NANOSECONDS
+def _values(column: pa.Array) -> list[Any]:
+    """Dates and times are days and microseconds since 1970, since Python lacks some of them."""
+    if pa.types.is_temporal(column.type):
+        column = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
+    return list(column.to_pylist())
 
 
 def splits(

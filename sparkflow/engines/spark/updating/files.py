@@ -10,14 +10,16 @@ import pyarrow as pa
 from pyspark.sql.types import StructField
 
 from sparkflow.commit.updating.inputs import KNOWN, Done, Input, Pieces, Remainder, Work
-from sparkflow.engines.spark.parquet import files, readers, survey
+from sparkflow.engines.spark.parquet import readers
 from sparkflow.engines.spark.parquet.conditions import Alternatives
 from sparkflow.engines.spark.parquet.direct import Delivery, FileRows
+from sparkflow.engines.spark.parquet.files import File, Listed, changed, name_of
 from sparkflow.engines.spark.parquet.reading import Piece
 from sparkflow.engines.spark.updating import portions, ranges, sources
 from sparkflow.engines.spark.updating.portions import Portion, PortionInput
 from sparkflow.engines.spark.updating.ranges import Range, Ranges
 from sparkflow.engines.spark.updating.sources import Part, Version
+from sparkflow.errors import BadValueError
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.files.outputs.pieces import SavedPiece
 from sparkflow.state.copies.access import ShippedData
@@ -35,7 +37,8 @@ class FileInput(Input):
     def __init__(self, rows: FileRows, columns: list[int], title: str) -> None:
         self._rows, self._scan, self._columns, self._title = rows, rows.scan, columns, title
         self.identity = {KNOWN: "by its files", "the filters on rows": self._scan.row_filters}
-        self._today: dict[Version, tuple[Piece, list[int]]] = {}
+        self._today: dict[Version, Listed] = {}
+        self._opened: dict[str, tuple[Piece, list[int]]] = {}  # by URI; see `Findings.pieces`
         self._parsed: dict[str, list[Part]] = {}  # by the piece's id
 
     def obstacle(self, known: Pieces) -> str | None:
@@ -43,15 +46,40 @@ class FileInput(Input):
 
         Only these pieces are searched for files that have moved.
         """
-        if (obstacle := self._scan.obstacle(self._columns)) is not None:
+        parts = self._parts(known)
+        covered = _covered(parts)
+        whole = {file for file, own in covered.items() if ranges.size(own) == file.rows}
+        finished = {p.outside: p.version for p in parts if p.mark and p.version in whole}
+        found = self._scan.look(set(finished))
+        if (obstacle := self._scan.obstacle(self._columns, found)) is not None:
             return obstacle
-        found = self._scan.pieces
-        versions = [_version(piece) for piece, _ in found]
-        if twice := [each for each, n in collections.Counter(versions).items() if n > 1]:
+        self._opened = {piece.file.uri: (piece, sizes) for piece, sizes in found.pieces}
+        files = [(_version(piece.file), piece.file.listed) for piece, _ in found.pieces]
+        files += [(_at(finished[file.outside], file), file) for file in found.spared]
+        counts = collections.Counter(version for version, _ in files)
+        if twice := [version for version, count in counts.items() if count > 1]:
             return f"the paths take in {twice[0].path} more than once"
-        earlier = _before_moves(set(versions), {part.version for part in self._parts(known)})
-        self._today = {earlier.get(v, v): each for v, each in zip(versions, found, strict=True)}
+        earlier = _before_moves(set(counts), set(covered))
+        self._today = {earlier.get(version, version): file for version, file in files}
         return None
+
+    def _open(self, versions: Iterable[Version]) -> None:
+        """Read the footers of those of some files that `obstacle` took for finished."""
+        if not (wanted := [v for v in versions if self._today[v].uri not in self._opened]):
+            return
+        others = {file.outside for file in self._today.values()}
+        found = self._scan.look(others.difference(self._today[v].outside for v in wanted))
+        if (obstacle := self._scan.obstacle(self._columns, found)) is not None:
+            raise BadValueError(
+                f"{self._title} has to do files again which the workers cannot read ({obstacle}); "
+                "read them with spark.read.parquet, and pass changed='redo'"
+            )
+        again = {piece.file.uri: (piece, sizes) for piece, sizes in found.pieces}
+        for version in wanted:
+            uri = self._today[version].uri
+            if uri not in again or again[uri][0].file.checksum != version.footer:
+                raise changed(uri, "has changed")
+            self._opened[uri] = again[uri]
 
     def _parts(self, pieces: Iterable[SavedPiece]) -> list[Part]:
         found = []
@@ -89,13 +117,16 @@ class FileInput(Input):
     def remainder(self, counted: Pieces) -> Remainder:
         parts = [part for part in self._parts(counted) if part.version in self._today]
         covered, done = _covered(parts), sum(part.given for part in parts)
-        left = []
-        for version, (piece, _) in self._today.items():
-            rest = ranges.others(covered.get(version, ()), version.rows)
-            if rest or version not in covered:
-                left.append(Portion(piece, version, rest).between(0, version.rows))
-        if not left:
+        rests = {v: ranges.others(covered.get(v, ()), v.rows) for v in self._today}
+        if not (rests := {v: rest for v, rest in rests.items() if rest or v not in covered}):
             return Remainder(done, 0, None)
+        self._open(rests)
+        left = [
+            Portion(self._opened[self._today[version].uri][0], version, rest).between(
+                0, version.rows
+            )
+            for version, rest in rests.items()
+        ]
         rows = sum(ranges.size(portion.read) for portion in left)
         shares = self._shares(left, rows, is_first=not covered)
         filtered = rows and any(self._scan.alternatives)
@@ -103,17 +134,15 @@ class FileInput(Input):
 
     def _shares(self, left: list[Portion], rows: int, *, is_first: bool) -> list[list[Portion]]:
         """The splits of any other job, unless cores would then idle while a slow function runs."""
-        cores, most, open_cost = self._scan.split_sizes
-        weighed = [(portion.piece, self._sizes(portion)) for portion in left]
-        splits = survey.splits(weighed, cores, most, open_cost)
-        tasks = min(cores, rows // _LEAST_ROWS)
+        splits = self._scan.split([(portion.piece, self._sizes(portion)) for portion in left])
+        tasks = min(self._scan.cores, rows // _LEAST_ROWS)
         if tasks > len(splits) or (tasks == len(splits) and not is_first):
             return portions.by_rows(left, -(-rows // tasks))
         return portions.by_groups(left, splits)
 
     def _sizes(self, portion: Portion) -> list[int]:
         """The bytes that are left of each of its row groups."""
-        whole, sizes = self._today[portion.version]
+        whole, sizes = self._opened[portion.piece.file.uri]
         size, starts = dict(zip(whole.groups, sizes, strict=True)), whole.file.starts
         return [
             size[n] * ranges.size(portion.in_group(n)) // (starts[n + 1] - starts[n])
@@ -146,11 +175,15 @@ def _task(
         yield 0, pack(work(PortionInput(share, split.fields(fields), alternatives, block), site))
 
 
-def _version(piece: Piece) -> Version:
-    file = piece.file
-    folder, _, name = files.name_of(file.uri).rpartition("/")
-    values = survey.spelled(piece.values)
-    return Version(folder, name, file.stamp[0], file.time, values, file.checksum, file.starts[-1])
+def _version(file: File) -> Version:
+    folder, _, name = name_of(file.uri).rpartition("/")
+    _, size, time, values, _ = file.listed
+    return Version(folder, name, size, time, values, file.checksum, file.starts[-1])
+
+
+def _at(version: Version, file: Listed) -> Version:
+    """A version in the folder where it is now."""
+    return version._replace(folder=name_of(file.uri).rpartition("/")[0])
 
 
 def _covered(parts: Iterable[Part]) -> dict[Version, Ranges]:

@@ -154,7 +154,7 @@ class PortionInput:
     def _take(self, stop: int, given: int) -> Part:
         portion, start, self._row = self._portions[self._place], self._row, stop
         own = ranges.within(portion.ranges, start, stop)
-        return Part(portion.version, portion.piece.file.mark, own, given)
+        return Part(portion.version, portion.piece.file.listed.mark, own, given)
 
     def _cover(self, piece: Coverage, *parts: Part) -> None:
         for part in (*self._rowless, *parts):

@@ -7,6 +7,7 @@ import reprlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sparkflow.engines.spark.parquet.files import Outside
 from sparkflow.engines.spark.updating import ranges
 from sparkflow.engines.spark.updating.ranges import Ranges
 from sparkflow.errors import DamagedError
@@ -46,6 +47,12 @@ class Part:
     mark: str | None  # see `files.mark_of`
     ranges: Ranges
     given: int = 0
+
+    @property
+    def outside(self) -> Outside:
+        """What showed of its file, before that was opened."""
+        file = self.version
+        return file.name, file.bytes, file.time, file.values, self.mark
 
     def line(self) -> str:
         """As it is stored."""
