@@ -37,7 +37,7 @@ _OF_HASH = "partition by low, high"
 
 @dataclass(frozen=True)
 class _Balance:
-    """`unequal` lists each hash whose rows the input `has` more or less often than pieces `hold`."""
+    """`unequal` has each hash that the input `has` more or less often than pieces `hold` it."""
 
     unequal: DataFrame
     left: Content  # the rows that no piece holds
@@ -59,7 +59,7 @@ class RowInput(Input):
         every = frame.outgoing(list(places))
         fields = every.schema.fields
         halves = lasting_hashes([fields[n] for n in by_name])
-        chosen = wire.chosen(every, [*(columns or [sql.lit(False)]), *halves])
+        chosen = wire.chosen(every, [*columns, *halves] if columns else [sql.lit(False), *halves])
         self._names = [*map(wire_name, range(len(columns) or 1)), *_HASH]
         self._rows = chosen.toDF(*self._names)
         self._held = contextlib.ExitStack()  # the frames that are in Spark's cache
