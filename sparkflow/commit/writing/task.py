@@ -14,7 +14,7 @@ from sparkflow.commit.pieces import Changes
 from sparkflow.commit.receipts import Receipt
 from sparkflow.commit.writing.chain import Chain
 from sparkflow.commit.writing.changes import ByPhase, Parcel, parcel
-from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.outputs.runs import Staging
 from sparkflow.files.parquet.format import Format
 from sparkflow.files.parquet.writer import FileWriter

@@ -15,7 +15,8 @@ from sparkflow.errors import BadValueError, DamagedError
 from sparkflow.files.datasets import in_order
 from sparkflow.files.manifest import Fields, blaming, get
 from sparkflow.files.outputs import names
-from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
+from sparkflow.files.outputs.contents import Contents, Dataset
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.outputs.folder import Commit
 from sparkflow.files.stores.locating import Location
 

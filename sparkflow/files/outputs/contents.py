@@ -4,29 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from sparkflow.files.batch_ids import Batches
 from sparkflow.files.manifest import Entry, Fields
-
-if TYPE_CHECKING:
-    from sparkflow.files.outputs.pieces import Ledger
-
-
-@dataclass(frozen=True)
-class DataFile:
-    """One Parquet file."""
-
-    folder: str  # its Hive folders, escaped, such as "day=1/kind=a%2Fb"; empty for none
-    name: str
-    rows: int
-    bytes: int
-    crc32: int | None = field(default=None, compare=False)  # only a saved piece knows it
-
-    @property
-    def path(self) -> str:
-        """Where it is, from the folder of its dataset."""
-        return f"{self.folder}/{self.name}" if self.folder else self.name
+from sparkflow.files.outputs.data_file import DataFile
+from sparkflow.files.outputs.pieces import Ledger
 
 
 @dataclass(frozen=True)

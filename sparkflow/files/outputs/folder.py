@@ -16,7 +16,8 @@ from sparkflow.files.batch_ids import Batches
 from sparkflow.files.log import Entry, Log
 from sparkflow.files.manifest import Fields, File, count, get, list_of
 from sparkflow.files.outputs import names
-from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
+from sparkflow.files.outputs.contents import Contents, Dataset
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.outputs.pieces import Ledger
 from sparkflow.files.stores.locating import Location
 from sparkflow.files.versions import DATA_FILE, Listing, VersionedFolder, delete_all, new_prefix

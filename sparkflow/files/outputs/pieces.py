@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from sparkflow.files.manifest import Fields, count, get, list_of
 from sparkflow.files.outputs import names
-from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.outputs.data_file import DataFile
 
 HASH_BYTES = 16  # of one input row
 

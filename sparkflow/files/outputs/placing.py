@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from sparkflow.errors import BadValueError, DamagedError, StorageError
 from sparkflow.files.datasets import in_order
 from sparkflow.files.outputs import names
-from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.outputs.folder import Commit, OutputFolder
 from sparkflow.files.stores.locating import Location
 from sparkflow.files.versions import delete_all

@@ -22,7 +22,7 @@ from sparkflow.errors import StorageError
 from sparkflow.files.background import alongside
 from sparkflow.files.cache import orphans
 from sparkflow.files.outputs import names
-from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.stores.locating import DRAFT, Kind, Location
 from sparkflow.files.versions import delete_all
 

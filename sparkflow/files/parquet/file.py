@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sparkflow.errors import BadValueError, with_values
 from sparkflow.files.datasets import Summing
-from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.stores.location import Location
 
 Places = Iterator[tuple[str, Location]]  # a new file's final name, and where to write it now

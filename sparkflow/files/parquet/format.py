@@ -12,7 +12,8 @@ from pyspark.sql.types import StructField, StructType
 
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.manifest import Fields
-from sparkflow.files.outputs.contents import DataFile, Dataset
+from sparkflow.files.outputs.contents import Dataset
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.parquet.columns import Storage
 from sparkflow.files.parquet.file import Layout
 from sparkflow.files.parquet.folders import Level

@@ -7,7 +7,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.parquet import leaves
 from sparkflow.files.parquet.buffer import Group
 from sparkflow.files.parquet.file import Layout, OpenFile, Places

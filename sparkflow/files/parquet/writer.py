@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from sparkflow.files.outputs.contents import DataFile
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.parquet.buffer import Buffer, Group, one
 from sparkflow.files.parquet.columns import conformed
 from sparkflow.files.parquet.file import OpenFile, Places

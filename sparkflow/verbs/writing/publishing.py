@@ -12,7 +12,8 @@ from sparkflow.commit.pieces import Changes
 from sparkflow.commit.writing.task import Piece
 from sparkflow.errors import BadTypeError, CheckError
 from sparkflow.files.batch_ids import Batches
-from sparkflow.files.outputs.contents import Contents, DataFile, Dataset
+from sparkflow.files.outputs.contents import Contents, Dataset
+from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.outputs.folder import Commit
 from sparkflow.files.outputs.output import Output
 from sparkflow.files.outputs.pieces import Ledger, SavedPiece
