@@ -69,7 +69,7 @@ def test_a_manifest_that_another_program_has_saved_raises(out):
 
 def test_a_newer_format_says_to_upgrade(out):
     write(out, [1])
-    reseal(out, lambda body: body.update(version=2))
+    reseal(out, lambda body: body.update(version=3))
     with pytest.raises(sf.SparkflowError, match="upgrade sparkflow"):
         write(out, [2], "overwrite")
 
