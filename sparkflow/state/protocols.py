@@ -132,6 +132,7 @@ class Layout(ABC):
     uneven: ClassVar[bool] = False  # whether `split` may leave changes of any size in one shard
     # Whether changes that come in shards stay so, in a `Spool`. They then have to have a length.
     spooled: ClassVar[bool] = False
+    read_anywhere: ClassVar[bool] = True  # whether workers may read and merge its stored changes
 
     rule: Rule
     what: str  # how messages call the resource

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import pickle
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -34,6 +34,8 @@ Extras = dict[str, Any]  # what the pickle itself says of a held resource: see `
 
 class StoringLayout(ObjectLayout):
     """A mergeable's layout that can also store its changes, as a checkpoint stores its object."""
+
+    read_anywhere: ClassVar[bool] = False  # only the driver has the classes of the main script
 
     def capture_changes(self, changes: bytes) -> Capture:
         return _pickle("object", pickle.loads(changes), f"the value of {self.what}")

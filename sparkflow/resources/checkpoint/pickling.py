@@ -20,6 +20,7 @@ from pyspark import cloudpickle
 
 from sparkflow.errors import BadTypeError
 from sparkflow.resources.cached import Cached, cached
+from sparkflow.resources.checkpoint.classes import Definitions, Storing
 from sparkflow.resources.handle import Handle
 from sparkflow.state.copies.access import Access
 from sparkflow.tasks.functions.fingerprint import is_sparkflows
@@ -73,7 +74,7 @@ def _attach(handle: Handle, state: tuple[Access, dict[str, object]]) -> None:
 class _Pickler(_pickles.CloudPickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, keep: Callable[[Access], tuple[Any, ...]], what: str):
         super().__init__(file, protocol=5)
-        self._keep, self._what = keep, what
+        self._keep, self._what, self._classes = keep, what, Storing(what)
 
     def reducer_override(self, item: Any) -> Any:
         kind = type(item)
@@ -106,6 +107,8 @@ class _Pickler(_pickles.CloudPickler):  # type: ignore[misc]
             # A function that names `sf` and any `.state` is taken to need `sparkflow.state`.
             guessed = reduced[2][1]["_cloudpickle_submodules"]
             guessed[:] = [module for module in guessed if not is_internal(module.__name__)]
+        elif reduced is not NotImplemented and len(reduced) > 2:  # a class that goes by value
+            self._classes.add(item, reduced[1])
         return reduced
 
     def _refuse(self, name: str) -> NoReturn:
@@ -131,11 +134,14 @@ def dumps(item: object, keep: Callable[[Access], tuple[Any, ...]], what: str) ->
 def loads(data: memoryview, snapshot: Callable[..., Access]) -> Any:
     """What `dumps` pickled. `snapshot` makes a copy from the arguments that `keep` gave."""
     own: dict[str, object] = {_SNAPSHOT: snapshot, _ATTACH: _attach}
+    definitions = Definitions()
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
             if (module, name) == ("pkgutil", "resolve_name"):
                 return lambda stored: own.get(stored) or pkgutil.resolve_name(stored)
-            return super().find_class(module, name)
+            found = super().find_class(module, name)
+            is_cloudpickles = module.startswith(cloudpickle.__name__)
+            return definitions.around(name, found) if is_cloudpickles else found
 
-    return Unpickler(io.BytesIO(data)).load()
+    return definitions.loaded(lambda: Unpickler(io.BytesIO(data)).load())
