@@ -22,6 +22,11 @@ def codec(kind: str) -> Any:
     return objects if kind == "Mergeable" else codec_of(kind)
 
 
+def is_pickled(spec: Spec) -> bool:
+    """Whether reading what a resource has stored can run any code."""
+    return codec(spec.kind) is objects
+
+
 def storing_layout(spec: Spec) -> Layout:
     """The layout by which a resource's changes are stored in a saved piece, and read from one.
 
