@@ -184,6 +184,10 @@ class Layout(ABC):
 
     # A saved piece stores what tasks changed, under a rule that does not depend on the partitions.
 
+    def rounds_totals(self) -> bool:
+        """Whether a whole value has fewer digits than changes, so that each `absorb` loses some."""
+        return False
+
     def changes_form(self) -> Fields:
         """What stored changes and the resource have to agree on, beside the rule and columns."""
         return {}

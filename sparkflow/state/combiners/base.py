@@ -132,6 +132,11 @@ class Combiner(Declarable, ColumnRule):
         """The state of a whole resource that was declared with this type, as it is also saved."""
         return self.columns(self.working_dtype(dtype), shape)
 
+    def rounds_totals(self, dtype: DType) -> bool:
+        """Whether a whole resource of this type keeps narrower floats than its changes have."""
+        kept, _ = self.kept_columns(dtype, ())["value"]
+        return kept.kind == "f" and kept != self.columns(self.working_dtype(dtype), ())["value"][0]
+
     def assigned(self, values: list[Any]) -> State:
         """The state of groups that are set to these values, which have a column for each field."""
         return self.lift(np.asarray(values[0]))

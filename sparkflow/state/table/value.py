@@ -98,6 +98,9 @@ class TableLayout(TableSchema, Layout):
         integers = self.rule.number_range(field.part)
         return Numeric(field.part, field.shape, integers, TableValue.plain_arrays, arguments, keys)
 
+    def rounds_totals(self) -> bool:
+        return self.rule.rounds_totals(np.dtype(self.fields[0].part))
+
     def changes_form(self) -> Fields:
         return {"shape": list(self.fields[0].shape)}
 

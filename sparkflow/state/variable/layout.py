@@ -78,6 +78,9 @@ class VariableLayout(VariableSchema, Layout):
         integers = self.rule.number_range(self.dtype)
         return Numeric(self.dtype, self.shape, integers, VariableValue.snapshot, arguments)
 
+    def rounds_totals(self) -> bool:
+        return self.rule.rounds_totals(self.dtype)
+
     def changes_form(self) -> Fields:
         return {"shape": list(self.shape)}
 

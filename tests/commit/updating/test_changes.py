@@ -359,3 +359,15 @@ def test_changes_are_the_same_on_top_of_a_total():
         first, layouts = changes_of(resource, write), layouts_of({"it": resource})
         second = changes_of(after(resource, [first]), write)
         assert encoded({0: {"it": second}}, layouts) == encoded({0: {"it": first}}, layouts)
+
+
+@pytest.mark.parametrize("merge", ["sum", "max", "mean"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_layout_says_whether_a_total_loses_later_changes(dtype, merge):
+    table = sf.MutableHashTable(int, dtype, 0, merge=merge)
+    variable = sf.Variable(0, dtype=dtype, merge=merge)
+    for resource, key, read in [(table, [1], lambda t: t[1]), (variable, [], value)]:
+        layout, large = layouts_of({"it": resource})["it"], 2**11 if dtype == "float16" else 2**24
+        parts = [changes_of(resource, accumulating(*key, n)) for n in (large, 1, 1)]
+        in_turn, at_once = after(resource, parts), after(resource, [merged(layout, parts)])
+        assert layout.rounds_totals() == (read(in_turn) != read(at_once))
