@@ -53,7 +53,7 @@ class Dataset:
     def write(self, place: Location, start: int, stop: int) -> File:
         """Save one range."""
         arrays = list(map(to_arrow, self.cut(start, stop)))
-        batch = pa.RecordBatch.from_arrays(arrays, schema=_schema(self.forms))
+        batch = pa.RecordBatch.from_arrays(arrays, schema=schema_of(self.forms))
         with place.writing() as file:
             sink = Summing(file)
             with pa.ipc.new_file(pa.PythonFile(sink, "w"), batch.schema) as writer:
@@ -81,7 +81,8 @@ def _arrow_type(form: Form) -> pa.DataType:
     return pa.list_(element, math.prod(shape)) if shape else element
 
 
-def _schema(forms: dict[str, Form]) -> pa.Schema:
+def schema_of(forms: dict[str, Form]) -> pa.Schema:
+    """The columns of a dataset, as they are stored."""
     return pa.schema([(name, _arrow_type(form)) for name, form in forms.items()])
 
 
@@ -190,7 +191,7 @@ def read_file(
         data = place.read()
         if checksum(zlib.crc32(data)) != file.crc32:
             raise ValueError(f"its checksum is not that in {lister}, so it was altered")
-        table, expected = pa.ipc.open_file(data).read_all(), _schema(forms)
+        table, expected = pa.ipc.open_file(data).read_all(), schema_of(forms)
         if not table.schema.equals(expected):
             raise ValueError(f"it has columns {_list(table.schema)}, not {_list(expected)}")
         table.validate(full=True)

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from sparkflow.arrays.keys.keys import Column
 from sparkflow.errors import BadValueError
-from sparkflow.files.datasets import Dataset, Form, Saved, _schema, from_arrow, to_arrow
+from sparkflow.files.datasets import Dataset, Form, Saved, from_arrow, schema_of, to_arrow
 from sparkflow.files.manifest import Entry, Fields, File, count, get
 from sparkflow.state.protocols import Layout
 
@@ -76,7 +76,7 @@ def _form(layout: Layout) -> Fields:
 
 def _cell(dataset: Dataset) -> pa.Array:
     columns = list(map(to_arrow, dataset.cut(0, dataset.length)))
-    rows = pa.StructArray.from_arrays(columns, fields=list(_schema(dataset.forms)))
+    rows = pa.StructArray.from_arrays(columns, fields=list(schema_of(dataset.forms)))
     cell: pa.Array = pa.LargeListArray.from_arrays([0, len(rows)], rows)
     return cell
 
@@ -118,7 +118,7 @@ class _Listed(Saved):
 
     def batches(self, name: str, forms: dict[str, Form]) -> Iterator[list[Column]]:
         (file,) = self.entry.data[name]
-        rows, expected = self.cells[file.name], pa.struct(_schema(forms))
+        rows, expected = self.cells[file.name], pa.struct(schema_of(forms))
         if rows.type != expected:
             raise ValueError(f"{self} have {name!r} as {rows.type}; expected {expected}")
         if len(rows):

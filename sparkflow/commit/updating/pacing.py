@@ -33,7 +33,7 @@ class Pacer:
         self._cuts, self._unit = any(sizes), max(size or 1 for size in sizes)
         self._size = self._least = max(self._unit, slots)
         # A call on a whole slice has a fixed cost, and calls that overlap all end with their slice.
-        self._is_costly = bool(slots) or None in sizes
+        self._is_costly = self._is_probing = bool(slots) or None in sizes
         self._budget = max(
             min(seconds / _SLICES, math.inf if self._is_costly else _BRIEF), _SHORTEST
         )
@@ -64,7 +64,11 @@ class Pacer:
     def _learn(self, rows: int, took: float) -> None:
         self._latest, self._quickest = took, min(self._quickest, took)
         budget = max(self._budget, 2 * self._quickest) if self._is_costly else self._budget
-        size = int(min(_GROWTH * max(rows, self._least), rows * budget / max(took, 1e-9)))
+        # Until a slice proves too long, the quickest one may show nothing but that fixed cost.
+        self._is_probing = self._is_probing and took <= budget
+        fixed = self._quickest if self._is_probing else 0.0
+        fitting = rows * (budget - fixed) / max(took - fixed, 1e-9)
+        size = int(min(_GROWTH * max(rows, self._least), fitting))
         size = max(size, self._size) if took < budget else size  # a batch's end may be short
         self._size = max(size - size % self._unit, self._least)
 

@@ -75,7 +75,8 @@ class UpdateTask:
     def _save_next(
         self, source: TaskInput, pacer: Pacer, stretches: Stretches, site: TaskSite, done: Done
     ) -> None:
-        changes = _Changes(self, done.shared)
+        changes, chain = _Changes(self, done.shared), self.write.chain
+        chain = chain.salted(str(pacer.position)) if pacer.position else chain
 
         def note(batch: pa.RecordBatch, piece: OpenPiece) -> None:
             source.note(batch.num_rows, piece)
@@ -89,7 +90,7 @@ class UpdateTask:
 
         with contextlib.ExitStack() as stack:
             main, failed = (OpenPiece(self.write, site.index, stack) for _ in range(2))
-            mapped = self.write.chain.run(fed(), site, changes.add, stack)
+            mapped = chain.run(fed(), site, changes.add, stack)
             for batch, in_stretch in stretches.parted(mapped):
                 if batch.num_rows:
                     (piece := failed if in_stretch else main).write(batch)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from sparkflow.arrays.columns.batches import sliced, wire_name
 from sparkflow.commit.map_task import Finished, MapTask
+from sparkflow.tasks.functions.binding import Bound
 from sparkflow.tasks.functions.site import Batches, TaskSite
 
 
@@ -19,6 +20,10 @@ class Link:
 
     task: MapTask
     types: Mapping[int, pa.DataType]
+
+    def rebound(self, bound: Bound) -> Link:
+        """The same map, with other snapshots or seeds."""
+        return replace(self, task=replace(self.task, bound=bound))
 
     def retyped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A batch of its rows, with the times in the session's zone."""
@@ -34,6 +39,12 @@ class Chain:
 
     links: tuple[Link, ...] = ()
     block: int = 0
+
+    def salted(self, salt: str) -> Chain:
+        """The same maps, which draw other random numbers for each salt."""
+        bounds = (link.task.bound for link in self.links)
+        salted = (replace(b, seeds=replace(b.seeds, salt=f"{b.seeds.salt} {salt}")) for b in bounds)
+        return replace(self, links=tuple(map(Link.rebound, self.links, salted)))
 
     def run(
         self, batches: Batches, site: TaskSite, finished: Finished, stack: contextlib.ExitStack

@@ -65,14 +65,17 @@ def merged(parcels: Sequence[Parcel], layouts: Layouts, cluster: Cluster, run: S
     """The changes of all the tasks. Executors merge the files until the driver has few to read."""
     inline = [each for each in parcels if isinstance(each, bytes)]
     files = [each for each in parcels if isinstance(each, Stored)]
-    while len(files) > _FAN_IN and (
-        len(files) > _DRIVER_FILES or sum(file.bytes for file in files) > _DRIVER_BYTES
-    ):
+    while all(layout.read_anywhere for layout in layouts.values()) and _are_many(files):
         groups = [files[start : start + _FAN_IN] for start in range(0, len(files), _FAN_IN)]
         shipped = cluster.shipper.declaration(layouts, "a merge function")
         work = functools.partial(_merge_group, cluster.shipper.ship(groups), shipped, run)
         files = cluster.spread(work, len(groups), "write: merge state")
     return _total([*inline, *files], layouts)
+
+
+def _are_many(files: list[Stored]) -> bool:
+    is_large = sum(file.bytes for file in files) > _DRIVER_BYTES
+    return len(files) > (_FAN_IN if is_large else _DRIVER_FILES)
 
 
 def _merge_group(groups: ShippedData, layouts: ShippedData, run: Staging, number: int) -> Stored:

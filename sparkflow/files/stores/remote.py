@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import posixpath
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn
 
 import pyarrow as pa
@@ -24,7 +24,7 @@ class Remote(Location):
 
     is_remote: ClassVar[bool] = True
 
-    system: FileSystem = None
+    system: FileSystem = field(default=None, hash=False)
 
     @property
     def _name(self) -> str:

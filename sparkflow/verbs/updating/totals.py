@@ -58,6 +58,9 @@ def _stored(state: State, base: Commit, ledger: Ledger) -> Values | None:
         return None
     if any(piece.changes and piece.id not in staying for piece in old.pieces):
         return None
+    rounds = any(each.spec.layout.rounds_totals() for each in state.resources.values())
+    if rounds and any(piece.changes and piece.number > base.number for piece in ledger.pieces):
+        return None  # a stored float32 sum has lost digits that one clean run keeps
     try:
         return state.stored(base)
     except DamagedError as error:

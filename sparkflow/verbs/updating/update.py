@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from dataclasses import replace
 
 from sparkflow.commit.updating.inputs import KNOWN, Input, Pieces, Remainder
 from sparkflow.commit.updating.task import UpdateTask
@@ -22,9 +21,10 @@ from sparkflow.verbs.updating import arguments, recipes
 from sparkflow.verbs.updating.arguments import Choices
 from sparkflow.verbs.updating.choice import Chooser, is_comparable
 from sparkflow.verbs.updating.found import Found
-from sparkflow.verbs.updating.totals import layouts_of, totals
+from sparkflow.verbs.updating.tasks import update_task
+from sparkflow.verbs.updating.totals import totals
 from sparkflow.verbs.writing.columns import Columns
-from sparkflow.verbs.writing.job import all_failed, require_reach, task_of
+from sparkflow.verbs.writing.job import all_failed, require_reach
 from sparkflow.verbs.writing.maps import Maps
 from sparkflow.verbs.writing.publishing import Work
 from sparkflow.verbs.writing.result import counted
@@ -113,7 +113,7 @@ class Update:
                 self._announce(left, found)
             if left.run is None:
                 return added, left.done_rows
-            done = left.run(self._task(chooser.recipe, run))
+            done = left.run(self._task(chooser.recipe, run, [*staying, *added]))
             for receipt in done.shared:
                 self._cluster.note_copies(receipt)
             if done.exact:
@@ -134,32 +134,13 @@ class Update:
         done = counted(left.done_rows, "input row")
         _log.log(level, "%s has the work of %s already, and %s left to do", self._place, done, rest)
 
-    def _task(self, recipe: Recipe, run: Run) -> UpdateTask:
-        maps, state, own = self._maps, self._state, self._columns.own_errors
-        require_reach(maps, run)
+    def _task(self, recipe: Recipe, run: Run, done: Pieces) -> UpdateTask:
+        require_reach(self._maps, run)
         for folder in self._output.folders:
             folder.pieces.make_folder()
             folder.hidden.sync()
-        steps = [replay.task.step for replay in maps.replays]
-        failing = [step for step in steps if step.calling.error_column in own]
-        errors = tuple(own[step.calling.error_column or ""] for step in failing)
-        # A failed call's writes are dropped, but not those of another map's call on the same row.
-        writing = [
-            r.task.step for r in maps.replays if {*r.resources} & {*state.resources.values()}
-        ]
-        is_clean = not writing or (len(writing) == len(failing) == 1 and writing[0] is failing[0])
-        refusals = {(p.id, id): why for p in maps.phases for id, why in state.refusals(p).items()}
-        return UpdateTask(
-            replace(task_of(maps, self._columns, run), fatal=errors),
-            recipe,
-            self._seconds,
-            self._output.folders[0].log.manifest(run.rows.number),
-            {resource.spec.id: keyword for keyword, resource in state.resources.items()},
-            self._cluster.shipper.declaration(layouts_of(state), "a merge function"),
-            refusals,
-            errors if is_clean and all(step.same_rows for step in steps) else (),
-            self._columns.hide_successes,
-        )
+        write = self._maps, self._columns, self._state
+        return update_task(*write, recipe, self._seconds, self._output.folders[0], run, done)
 
     def _require_a_success(self, added: Pieces, staying: Pieces, found: Found) -> None:
         """Rows that had failed before may fail again, since the output then stays as it was."""
