@@ -55,7 +55,7 @@ def update_task(
 
 
 def _from_the_start(maps: Maps, state: State) -> Chain:
-    """The chain, whose functions read the state as in a new process, and not as it was committed."""
+    """The chain, whose functions read the state as it starts, and not as it was committed."""
     shipper, starts = maps.source.cluster.shipper, state.starts()
     snapshots = {
         resource: shipper.ship(starts[keyword].freeze(), resource.spec.what)
