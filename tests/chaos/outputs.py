@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.dataset as ds
+from pyarrow import fs
 
 import sparkflow as sf
 from sparkflow.files.outputs.folder import OutputFolder
@@ -64,21 +65,21 @@ class Stored:
     """An output and its quarantine, as any reader that lists the folders finds them."""
 
     def __init__(self, path, quarantine=None):
-        self.path, self.quarantine = Path(path), quarantine and Path(quarantine)
+        self.path, self.quarantine = path, quarantine
 
     def files(self):
         """The data files of the output, and those of the quarantine."""
-        return [
-            sorted(ds.dataset(folder).files) if folder and folder.exists() else []
-            for folder in (self.path, self.quarantine)
-        ]
+        return [sorted(found.files) if found else [] for found in self._datasets()]
 
     def rows(self):
         """The rows of the output, and those of the quarantine."""
-        return [
-            ds.dataset(folder, partitioning="hive").to_table().to_pylist() if files else []
-            for folder, files in zip((self.path, self.quarantine), self.files(), strict=True)
-        ]
+        return [found.to_table().to_pylist() if found else [] for found in self._datasets()]
+
+    def _datasets(self):
+        for folder in (self.path, self.quarantine):
+            system, path = fs.FileSystem.from_uri(str(folder)) if folder else (None, None)
+            is_there = folder and system.get_file_info(path).type == fs.FileType.Directory
+            yield ds.dataset(path, filesystem=system, partitioning="hive") if is_there else None
 
     def staged(self):
         """The files that runs have left in the hidden folders."""
@@ -95,12 +96,12 @@ class Stored:
         """Each id is there once, and every account of the state is the total of those rows."""
         kept, rejected = self.rows()
         rows = kept + rejected
-        assert self.files()[0] == sorted(written.files), "the commit lists other files"
+        listed = sorted(file.removeprefix("s3://") for file in written.files)
+        assert self.files()[0] == listed, "the commit lists other files"
         failed = [row for row in rows if row.get("error0") or row.get("error1")]
         assert (written.rows, written.failed_rows) == (len(kept), len(failed))
         assert rejected == (failed if self.quarantine else []), "a row is in the wrong folder"
         assert all(row["lot"] == row["y0"] % 3 for row in rows if row["y0"]), "a wrong partition"
-        expected = _totals_of(rows, totals.width)
         accounts = {
             "written.state": written.state,
             "the resources": values_of(totals.state),
@@ -108,12 +109,19 @@ class Stored:
         }
         for name, values in accounts.items():
             assert values.keys() == totals.state.keys()
-            wrong = [key for key, value in _plain(values).items() if value != expected[key]]
-            assert not wrong, f"in {name}, {wrong} are not the totals of the stored rows"
+            assert len(values["total"]) == totals.width
+            require_totals(name, values, rows)
         found, wanted = collections.Counter(row["id"] for row in rows), collections.Counter(ids)
         assert found == wanted, (
             f"{(wanted - found).total()} ids are missing, and {(found - wanted).total()} are extra"
         )
+
+
+def require_totals(name, values, rows):
+    """The values of some `Totals` are those of these rows."""
+    expected = _totals_of(rows, len(values["total"]))
+    wrong = [key for key, value in _plain(values).items() if value != expected[key]]
+    assert not wrong, f"in {name}, {wrong} are not the totals of the stored rows"
 
 
 def _totals_of(rows, width):

@@ -174,7 +174,7 @@ class WriteJob(Job):
         assert not stored.staged(), f"the next write left {stored.staged()}"
 
 
-def random_map(frame, totals, strike=None, number=0, kind="blocks", *, flaky=False):
+def random_map(frame, totals, strike=None, number=0, kind="blocks", *, flaky=False, block_size=150):
     """Adds the column y0 or y1. The first map also adds `lot`, which is as random."""
     name, schema = f"y{number}", "y1 long" if number else "y0 long, lot int"
 
@@ -198,4 +198,4 @@ def random_map(frame, totals, strike=None, number=0, kind="blocks", *, flaky=Fal
     options = {"on_error": "column", "error_column": f"error{number}"} if flaky else {}
     if kind == "rows":
         return sf.map_rows(rows, frame, schema=schema, **options)
-    return sf.map_blocks(blocks, frame, schema=schema, block_size=150, **options)
+    return sf.map_blocks(blocks, frame, schema=schema, block_size=block_size, **options)

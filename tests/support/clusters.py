@@ -68,27 +68,9 @@ class Sparks:
         """A client of a real Spark Connect server, which has two executors. It is started once."""
         if self._key != "connect":
             self.stop()
-            prepare_environment()
-            port = free_port()
-            own = {
-                "spark.driver.extraJavaOptions": f'{QUICK_JVM} "-Djava.io.tmpdir={self.scratch}"',
-                "spark.connect.grpc.binding.address": "127.0.0.1",
-                "spark.connect.grpc.binding.port": str(port),
-                "spark.sql.warehouse.dir": str(self.scratch / "warehouse"),
-            }
-            settings = SETTINGS | own | (settings or {})
-            command = [Path(pyspark.__path__[0], "bin/spark-submit"), "--master", master]
-            command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
-            command += [word for pair in settings.items() for word in ("--conf", "=".join(pair))]
-            with (self.scratch / "connect.log").open("w") as log:
-                environment = os.environ | {"SPARK_HOME": pyspark.__path__[0]}
-                # Spark 4.0 keeps a session's artifacts in its working folder.
-                self._server = subprocess.Popen(
-                    command, cwd=self.scratch, env=environment, stdout=log, stderr=log
-                )
-            self._key = "connect"
-            wait_until(lambda: is_listening(port), "the Connect server")
-            self._spark = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
+            self._server, self._key = ConnectServer(self.scratch, master, settings), "connect"
+            self._server.wait()
+            self._spark = SparkSession.builder.remote(self._server.url).getOrCreate()
         return self._spark
 
     def stop(self):
@@ -96,7 +78,7 @@ class Sparks:
             try:
                 self._spark and self._spark.stop()
             finally:
-                kill_family(self._server)
+                kill_family(self._server.process)
         elif self._spark is not None:
             jvm = self._spark.sparkContext._jvm
             self._spark.stop()
@@ -104,6 +86,34 @@ class Sparks:
             for name in self._key[1]:
                 jvm.System.clearProperty(name)
         self._key = self._spark = None
+
+
+class ConnectServer:
+    """A real Spark Connect server. End it with `kill_family(server.process)`."""
+
+    def __init__(self, scratch, master, settings=None):
+        prepare_environment()
+        port = free_port()
+        own = {
+            "spark.driver.extraJavaOptions": f'{QUICK_JVM} "-Djava.io.tmpdir={scratch}"',
+            "spark.connect.grpc.binding.address": "127.0.0.1",
+            "spark.connect.grpc.binding.port": str(port),
+            "spark.sql.warehouse.dir": str(scratch / "warehouse"),
+        }
+        settings = SETTINGS | own | (settings or {})
+        command = [Path(pyspark.__path__[0], "bin/spark-submit"), "--master", master]
+        command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+        command += [word for pair in settings.items() for word in ("--conf", "=".join(pair))]
+        with (scratch / "connect.log").open("w") as log:
+            environment = os.environ | {"SPARK_HOME": pyspark.__path__[0]}
+            # Spark 4.0 keeps a session's artifacts in its working folder.
+            self.process = subprocess.Popen(
+                command, cwd=scratch, env=environment, stdout=log, stderr=log
+            )
+        self._port, self.url = port, f"sc://127.0.0.1:{port}"
+
+    def wait(self):
+        wait_until(lambda: is_listening(self._port), "the Connect server")
 
 
 def free_port():

@@ -1,5 +1,6 @@
 """moto's S3 server on loopback. Import the fixtures `s3` and `bucket` to use it."""
 
+import contextlib
 import io
 import os
 import uuid
@@ -70,8 +71,9 @@ class Bucket:
         self.client.put_object(Bucket=self.name, Key=key, Body=data)
 
 
-@pytest.fixture(scope="module")
-def s3():
+@contextlib.contextmanager
+def serving():
+    """The server, while the environment has no settings for any other."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith("AWS_") or name.lower().endswith("_proxy"):
@@ -89,6 +91,12 @@ def s3():
                 aws_secret_access_key=SECRET,
             )
             yield server
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with serving() as server:
+        yield server
 
 
 @pytest.fixture

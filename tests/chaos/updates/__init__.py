@@ -1,0 +1,1 @@
+"""Updates whose drivers are killed, and which then have to resume."""
