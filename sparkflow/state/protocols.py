@@ -132,6 +132,7 @@ class Layout(ABC):
     uneven: ClassVar[bool] = False  # whether `split` may leave changes of any size in one shard
     # Whether changes that come in shards stay so, in a `Spool`. They then have to have a length.
     spooled: ClassVar[bool] = False
+    read_anywhere: ClassVar[bool] = True  # whether workers may read and merge its stored changes
 
     rule: Rule
     what: str  # how messages call the resource
@@ -182,6 +183,10 @@ class Layout(ABC):
         return None
 
     # A saved piece stores what tasks changed, under a rule that does not depend on the partitions.
+
+    def rounds_totals(self) -> bool:
+        """Whether a whole value has fewer digits than changes, so that each `absorb` loses some."""
+        return False
 
     def changes_form(self) -> Fields:
         """What stored changes and the resource have to agree on, beside the rule and columns."""
