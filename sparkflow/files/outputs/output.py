@@ -219,6 +219,8 @@ class Output:
                 next(tries)
                 commit = self._try(run, change)
         if commit.run != run.id:
+            if self._mode == "update":  # whose last run may have died just after its commit
+                self._tidy(commit, run)
             return commit
         try:
             self._finish(commit, is_own=True)
@@ -229,6 +231,11 @@ class Output:
             )
             failure.errno = getattr(error, "errno", None)
             raise failure from error
+        self._tidy(commit, run)
+        return commit
+
+    def _tidy(self, commit: Commit, run: Run) -> None:
+        """Delete what nothing needs after a finished commit."""
         with contextlib.suppress(SparkflowError):  # the next commit tries again
             self._folder.vacuum(commit)
             if self._quarantine is not None:
@@ -236,7 +243,6 @@ class Output:
             for folder in self.folders:
                 folder.clear_pieces(commit)
             self._sweep(run)
-        return commit
 
     def require_no_rival(self) -> None:
         """Raise if another writer has committed since `base`."""
