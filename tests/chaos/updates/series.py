@@ -24,7 +24,7 @@ def run(seeds, scratch, *, connect):
             try:
                 job.run(victims, scratch / f"job-{job.seed}", bucket)
             except Exception:
-                traceback.print_exc()
+                print(victims.log(), traceback.format_exc(), sep="\n")
                 failed.append(job.seed)
                 stack.close()
                 victims = None

@@ -1,7 +1,6 @@
 """The drivers of updates. On Spark Connect a driver is a client, and its server may outlive it."""
 
 import json
-import logging
 import os
 import signal
 import subprocess
@@ -42,10 +41,19 @@ class Victims(victim.Victims):
         scratch.mkdir()
         self.trace, self._scratch, self.connect = Trace(scratch / "trace"), scratch, connect
         self._driver = self._server = self.master = None
-        command, environment = ["-m", __name__, scratch], os.environ | {"TMPDIR": str(scratch)}
-        self._parent = subprocess.Popen(
-            [sys.executable, *command], cwd=ROOT, env=environment, stdin=subprocess.PIPE, text=True
-        )
+        with (scratch / "log").open("w") as log:
+            self._parent = subprocess.Popen(
+                [sys.executable, "-m", __name__, scratch],
+                cwd=ROOT,
+                env=os.environ | {"TMPDIR": str(scratch)},
+                stdin=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+
+    def log(self):
+        """The last of what the drivers and their JVMs have printed."""
+        return (self._scratch / "log").read_text(errors="replace")[-6000:]
 
     def close(self):
         self.kill_spark()
@@ -131,6 +139,5 @@ def _serve(scratch):
 
 
 if __name__ == "__main__":
-    logging.getLogger("sparkflow").addFilter(lambda note: "has the work of" not in note.msg)
     while os.waitpid(forked(lambda: _serve(Path(sys.argv[1]))), 0)[1] == signal.SIGKILL:
         pass
