@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from sparkflow.commit.updating.progress import Progress
 from sparkflow.commit.writing.task import Piece, Sink, WriteTask
 from sparkflow.files.manifest import Fields
 from sparkflow.files.outputs import names, records
@@ -20,8 +21,10 @@ from sparkflow.files.stores.locating import Location
 class OpenPiece:
     """Its files are opened as they are needed, and closed with the `stack`. Then call `save`."""
 
-    def __init__(self, task: WriteTask, index: int, stack: contextlib.ExitStack) -> None:
-        self._task, self._index, self._stack = task, index, stack
+    def __init__(
+        self, task: WriteTask, index: int, stack: contextlib.ExitStack, progress: Progress
+    ) -> None:
+        self._task, self._index, self._stack, self._progress = task, index, stack, progress
         self._staging, self._id = task.rows.staging, secrets.token_hex(8)
         self._made = Piece()
         self._sink: Sink | None = None
@@ -48,6 +51,7 @@ class OpenPiece:
         with place.doing("write"):
             self._hashes.write(hashes)
         self._crc = zlib.crc32(hashes, self._crc)
+        self._progress.add_hashes(hashes)
 
     def save(
         self, recipe: Recipe, changes: pa.Buffer | None, *, hides_successes: bool

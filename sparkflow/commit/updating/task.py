@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
-from pyspark import TaskContext
 
 from sparkflow.commit.pieces import Changes, written
 from sparkflow.commit.receipts import Receipt
 from sparkflow.commit.updating.changes import encoded
 from sparkflow.commit.updating.inputs import Done, TaskInput
 from sparkflow.commit.updating.pacing import Pacer
+from sparkflow.commit.updating.progress import Progress
 from sparkflow.commit.updating.saving import OpenPiece
 from sparkflow.commit.updating.stretches import Stretches
 from sparkflow.commit.writing.task import WriteTask
@@ -48,24 +48,14 @@ class UpdateTask:
         steps = [link.task.step for link in self.write.chain.links]
         pacer = Pacer(source.batches(), steps, self.seconds)
         stretches = Stretches(self.stretch_errors)
-        for rows in pacer.skipped(self._saved_before(site)):
-            source.note(rows, None)
-        done = Done([], exact=not pacer.position)
+        progress = Progress(self.write.rows.staging.place, f"{self.job}-{site.index}.saved")
+        done = Done([], exact=not progress.resume(pacer, source))
         while not pacer.is_over:
             self._require_wanted()
-            self._save_next(source, pacer, stretches, site, done)
+            self._save_next(source, pacer, stretches, site, progress, done)
             if not pacer.is_over:
-                (self.write.rows.staging.place / f"{self._mark(site)}{pacer.position}").mark()
+                progress.mark(pacer.position)
         return done
-
-    def _mark(self, site: TaskSite) -> str:
-        return f"{self.job}-{site.index}.saved-"
-
-    def _saved_before(self, site: TaskSite) -> int:
-        """How many rows an earlier attempt saved. The driver finds out if they were the same."""
-        task, mark = TaskContext.get(), self._mark(site)
-        found = self.write.rows.staging.place.names() if task and task.attemptNumber() else []
-        return max((int(name[len(mark) :]) for name in found if name.startswith(mark)), default=0)
 
     def _require_wanted(self) -> None:
         self.write.rows.staging.require_reach()
@@ -73,7 +63,13 @@ class UpdateTask:
             raise StorageError(f"another writer has committed to {self.write.rows.staging.shown}")
 
     def _save_next(
-        self, source: TaskInput, pacer: Pacer, stretches: Stretches, site: TaskSite, done: Done
+        self,
+        source: TaskInput,
+        pacer: Pacer,
+        stretches: Stretches,
+        site: TaskSite,
+        progress: Progress,
+        done: Done,
     ) -> None:
         changes, chain = _Changes(self, done.shared), self.write.chain
         chain = chain.salted(str(pacer.position)) if pacer.position else chain
@@ -89,7 +85,7 @@ class UpdateTask:
                 yield batch
 
         with contextlib.ExitStack() as stack:
-            main, failed = (OpenPiece(self.write, site.index, stack) for _ in range(2))
+            main, failed = (OpenPiece(self.write, site.index, stack, progress) for _ in range(2))
             mapped = chain.run(fed(), site, changes.add, stack)
             for batch, in_stretch in stretches.parted(mapped):
                 if batch.num_rows:
