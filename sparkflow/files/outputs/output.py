@@ -271,6 +271,8 @@ class Output:
                     return None
                 return self._prepared(run, base, contents, prefix.partition("-")[0])
             except (DamagedError, StorageError):
+                if self._mode != "append":
+                    self.require_no_rival()  # whose commit has moved or deleted an update's pieces
                 if not base.commit.number or self._folder.log.holds(base.commit):
                     raise
                 return None  # other writers have replaced the state, and deleted it
