@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from sparkflow.engines.spark.shipper import Inline, SparkShipper
@@ -18,12 +19,20 @@ _INLINE_BYTES = 2**20  # artifacts last as long as the session, so a loop should
 
 
 class Artifact:
-    """Packed data in a file that Spark fetches once to each executor, where workers map it."""
+    """Packed data in a file that Spark fetches once to each executor, where workers map it.
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    The driver's object keeps its own file mapped. That file has no name, and goes with the object.
+    """
+
+    def __init__(self, name: str, mapped: pa.Buffer | None = None) -> None:
+        self._name, self._mapped = name, mapped
+
+    def __reduce__(self) -> tuple[type[Artifact], tuple[str]]:
+        return Artifact, (self._name,)
 
     def open(self) -> Any:
+        if self._mapped is not None:
+            return packing.unpack(self._mapped)
         from pyspark import SparkFiles  # a client without the JVM parts does not have it
 
         return packing.load(SparkFiles.get(self._name))
@@ -45,4 +54,5 @@ class ArtifactShipper(SparkShipper):
             path = Path(folder, f"sparkflow-{uuid.uuid4().hex}.snapshot")
             packed.save(path)
             self.spark.addArtifacts(str(path), file=True)
-        return Artifact(path.name)
+            with pa.memory_map(str(path)) as file:
+                return Artifact(path.name, file.read_buffer())

@@ -106,10 +106,10 @@ class Pickled:
     """What `pickling.dumps` gave, shipped."""
 
     def __init__(self, data: ShippedData, classes: frozenset[int]) -> None:
-        self._data, self.classes = data, classes
+        self.shipped, self.classes = data, classes
 
     def open(self, copies: Any = ()) -> Any:
-        return pickling.loads(self._data.open(), copies)
+        return pickling.loads(self.shipped.open(), copies)
 
 
 @dataclass

@@ -134,10 +134,11 @@ def is_users(module: str) -> bool:
     if package in MAKER_PACKAGES or package == "__main__":
         return True
     path = getattr(sys.modules.get(module), "__file__", None)
-    return path is None or not str(path).startswith(_library_folders())
+    return path is None or not str(path).startswith(library_folders())
 
 
 @functools.cache
-def _library_folders() -> tuple[str, ...]:
+def library_folders() -> tuple[str, ...]:
+    """Where packages are installed."""
     paths = sysconfig.get_paths()
     return (paths["purelib"], paths["platlib"], *site.getsitepackages(), site.getusersitepackages())
