@@ -15,8 +15,8 @@ from sparkflow.resources.sharded.value import ShardedValue
 from sparkflow.resources.statistics.value import StatisticValue
 from sparkflow.resources.tables import stored_form
 from sparkflow.state.copies.access import Spec
-from sparkflow.state.objects import ObjectLayout, ObjectValue
-from sparkflow.state.protocols import Value
+from sparkflow.state.objects import ObjectLayout
+from sparkflow.state.protocols import Layout
 from sparkflow.state.table.value import TableLayout, TableValue
 from sparkflow.state.variable.value import VariableValue
 from sparkflow.tasks.functions.digests import inert
@@ -36,15 +36,16 @@ def declaration(spec: Spec) -> list[Any]:
     return sorted((fields | codec_of(spec.kind).form(spec)).items())
 
 
-def contents(value: Value) -> Any:
-    """A whole value. That of a table is the same in whatever order its keys were inserted."""
+def contents(layout: Layout, frozen: dict[str, Any]) -> Any:
+    """A frozen value. That of a table is the same in whatever order its keys were inserted."""
+    if isinstance(layout, ObjectLayout):
+        return inert.read(frozen["pickle"])
+    value = layout.thaw(frozen)
     if isinstance(value, TableValue):
         return rows_digest(_rows(value))
     if isinstance(value, StatisticValue):
         rows = value.entries().rows
         return [rows.column(name) for name in value.layout.rule.saved_columns]
-    if isinstance(value, ObjectValue):
-        return inert.read(value.freeze()["pickle"])
     assert isinstance(value, VariableValue)
     return value.snapshot()
 

@@ -14,8 +14,8 @@ from typing import Any
 from sparkflow.commit.scopes.partition.task import SnapshotBinding
 from sparkflow.engines.private.broadcasts import broadcast_path
 from sparkflow.resources.checkpoint.contents import contents, declaration
+from sparkflow.state.copies.access import ShippedData
 from sparkflow.state.copies.driver import DriverCopy
-from sparkflow.tasks.functions.binding import Binding
 from sparkflow.tasks.functions.digests import inert
 from sparkflow.tasks.functions.digests.values import Node
 from sparkflow.tasks.functions.digests.walk import Findings, Walk
@@ -26,7 +26,8 @@ _PICKLE_HEADS = (b"\x80\x04", b"\x80\x05")
 
 def code_of(replays: list[Replay], state: Mapping[str, DriverCopy]) -> dict[str, str]:
     """The digests of a chain of maps, first map first, by the names that an error gives them."""
-    functions = [_function(replay) for replay in replays]
+    held: dict[object, _Held] = {}  # maps that got the same snapshot share one
+    functions = [_function(replay, held) for replay in replays]
     written = set[str]().union(*(replay.writes for replay in replays))
     findings = Findings()
     while True:
@@ -34,6 +35,9 @@ def code_of(replays: list[Replay], state: Mapping[str, DriverCopy]) -> dict[str,
         walk.note("the chain of maps", *map(walk.callable, functions))
         for keyword in sorted(state):
             walk.state(keyword)
+        walk.finish()
+        walk.variable = "a library"  # only its globals can hold a resource that was not yet met
+        walk.digest(list(held.values()))
         parts = walk.parts()
         if walk.is_settled():
             return parts
@@ -41,25 +45,26 @@ def code_of(replays: list[Replay], state: Mapping[str, DriverCopy]) -> dict[str,
 
 @dataclass
 class _Held:
-    """A resource, and how one map's tasks get it."""
+    """A resource, and the snapshot of it that a map's tasks get, if they get one."""
 
     resource: DriverCopy
-    binding: Binding | None = None
+    snapshot: ShippedData | None = None
 
     @functools.cached_property
     def contents(self) -> Any:
-        resource = self.resource
-        if isinstance(self.binding, SnapshotBinding):
+        resource, layout = self.resource, self.resource.spec.layout
+        if self.snapshot is not None:
             resource.require_alive()
-            return contents(resource.spec.layout.thaw(self.binding.snapshot.open()))
+            return contents(layout, self.snapshot.open())
         with resource.lock:  # tasks read it from the driver, as it is when they run
-            return contents(resource.current().copy())
+            return contents(layout, resource.current().freeze())
 
 
-def _function(replay: Replay) -> Any:
-    bound = replay.task.bound
-    shipped = bound.code.shipped
-    held = [_Held(*pair) for pair in zip(replay.resources, bound.bindings, strict=True)]
+def _function(replay: Replay, known: dict[object, _Held]) -> Any:
+    shipped, held = replay.task.bound.code.shipped, []
+    for resource, binding in zip(replay.resources, replay.task.bound.bindings, strict=True):
+        snapshot = binding.snapshot if isinstance(binding, SnapshotBinding) else None
+        held.append(known.setdefault((resource, snapshot), _Held(resource, snapshot)))
     return inert.read(bytes(shipped.open()), held, map(_broadcast, shipped.broadcasts))
 
 
@@ -73,7 +78,9 @@ def _broadcast(broadcast: Any) -> list[Any]:
 class _Walk(Walk):
     """Gives resources their parts."""
 
-    def __init__(self, findings: Findings, state: Mapping[str, DriverCopy], written: set[str]):
+    def __init__(
+        self, findings: Findings, state: Mapping[str, DriverCopy], written: set[str]
+    ) -> None:
         super().__init__(findings)
         self._state, self._written = state, written
 
@@ -81,7 +88,8 @@ class _Walk(Walk):
         """A resource of the write holds the last commit's totals, which are no part of the code."""
         resource = self._state[keyword]
         self._declared(resource, repr(keyword), "")
-        start = None if resource.initial is None else contents(resource.initial)
+        initial = resource.initial
+        start = None if initial is None else contents(resource.spec.layout, initial.freeze())
         self.note(f"the starting value of {keyword!r}", self.digest(start))
 
     def reference(self, item: Any) -> str | Node | None:
@@ -100,7 +108,8 @@ class _Walk(Walk):
         spec = held.resource.spec
         self._declared(held.resource, name, label)
         if spec.scope == "partition" or spec.id not in self._written:
-            self.note(f"the contents of {name}", label, self.digest(held.contents))
+            text = self.digest(held.contents, self.blind_levels("value"))  # a Mergeable's
+            self.note(f"the contents of {name}", label, text)
 
     def _declared(self, resource: DriverCopy, name: str, label: str) -> None:
         self.note(f"the declaration of {name}", label, self.digest(declaration(resource.spec)))

@@ -1,4 +1,4 @@
-"""Digests of arrays by their contents, whatever their layout in memory or their library's version."""
+"""Digests of arrays by their contents, whatever their layout or their library's version."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def _rebuilt(item: Any) -> Any:
     made = _rebuilt(item.maker)(*_rebuilt(item.args))
     if isinstance(made, np.ndarray) and item.state is not None:
         *form, contents = item.state  # the objects in an array stay records
-        made.__setstate__((*_rebuilt(form), contents))  # type: ignore[arg-type]
+        made.__setstate__((*_rebuilt(form), contents))
     elif item.state is not None:
         made.__setstate__(_rebuilt(item.state))
     return made
@@ -82,21 +82,20 @@ def array_parts(array: Array) -> list[Any]:
 def arrow_parts(data: pa.Array | pa.ChunkedArray | pa.Table | pa.RecordBatch) -> list[Any]:
     """Arrow data as plain values and its columns, however it is cut into chunks."""
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return [data.schema.names, *data.columns]
+        return [data.schema.names, sorted((data.schema.metadata or {}).items()), *data.columns]
     kind = data.type
     if pa.types.is_string(kind) or pa.types.is_binary(kind):  # one chunk of these holds 2 GB
         data = data.cast(pa.large_binary())
     chunks = data.chunks if isinstance(data, pa.ChunkedArray) else [data]
     array = pa.concat_arrays(chunks) if chunks else pa.nulls(0)
     valid, present = np.asarray(array.is_valid()), array.drop_null()  # a null's slot holds anything
-    sink = pa.BufferOutputStream()
     if pa.types.is_large_string(array.type) or pa.types.is_large_binary(array.type):
         lengths = np.asarray(pc.binary_length(present))
         text = present.buffers()[2] or b""
         return [str(kind), valid, lengths, bytes_digest(memoryview(text)[: int(lengths.sum())])]
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return [str(kind), valid, np.asarray(present)]
-    batch = pa.record_batch([present], ["values"])
+    batch, sink = pa.record_batch([present], ["values"]), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
     return [str(kind), valid, bytes_digest(sink.getvalue())]
@@ -141,4 +140,4 @@ def _mixed(words: Array) -> Array:
     """The last step of SplitMix64. It is spelled out here because what it gives is stored."""
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return words ^ (words >> np.uint64(31))
+    return np.asarray(words ^ (words >> np.uint64(31)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import functools
 import io
 import pickle
 import types
@@ -13,6 +14,7 @@ from typing import IO, Any, ClassVar
 from sparkflow.tasks.functions.fingerprint import is_sparkflows
 
 Origin = tuple[str, str]  # a module, and a qualified name in it
+_Call = Callable[[Any, tuple[Any, ...]], Any]  # what an unpickler gets when it calls a stand-in
 
 _RENAMED = {  # between the supported versions of Python
     ("enum", "EnumType"): ("enum", "EnumMeta"),
@@ -34,15 +36,16 @@ _NAMED = (type, types.FunctionType, types.BuiltinFunctionType)
 class Record:
     """An object as `__reduce__` describes it. It takes all that an unpickler does to one."""
 
-    __slots__ = ("__weakref__", "args", "items", "maker", "pairs", "state")
+    __slots__ = ("__weakref__", "args", "called", "items", "maker", "pairs", "state")
 
     def __init__(self, maker: Any, args: Sequence[Any], state: Any = None) -> None:
         self.maker, self.args, self.state = maker, args, state
         self.items: list[Any] = []
         self.pairs: list[tuple[Any, Any]] = []
+        self.called: _Call = Record
 
-    def __call__(self, *args: Any) -> Record:
-        return Record(self, args)
+    def __call__(self, *args: Any) -> Any:
+        return self.called(self, args)
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
@@ -72,7 +75,7 @@ class Stub:
 
     place: ClassVar[Origin]
     definition: ClassVar[Record | None] = None
-    called: ClassVar[Callable[[type[Stub], tuple[Any, ...]], Any]]
+    called: ClassVar[_Call]
 
     def __new__(cls, *args: Any, **keywords: Any) -> Any:
         return cls.called(cls, (*args, keywords) if keywords else args)
@@ -105,7 +108,10 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(file)
         self._held, self._broadcasts = held, broadcasts
         self._stubs: dict[Origin, type[Stub]] = {}
-        self._setters: list[tuple[weakref.ref[Record], Record, Any]] = []
+        self._setters: list[tuple[weakref.ref[Record], Record, Any, Any]] = []
+        # A class is freed only by the collector, so stubs hold this object and its memo weakly.
+        reader = weakref.proxy(self)
+        self._called: _Call = lambda maker, args: reader._call(maker, args)
 
     def persistent_load(self, number: int) -> Any:
         return self._held[number]
@@ -116,31 +122,32 @@ class _Unpickler(pickle.Unpickler):
         return self._stubs[module, name]
 
     def _stub(self, place: Origin, definition: Record | None = None) -> type[Stub]:
-        # A class is freed only by the collector, so it holds this object and its memo weakly.
-        reader = weakref.proxy(self)
-        members = {"place": place, "definition": definition}
-        return type("Stub", (Stub,), members | {"called": lambda *call: reader._call(*call)})
+        members = {"place": place, "definition": definition, "called": self._called}
+        return type("Stub", (Stub,), members)
 
-    def _call(self, maker: type[Stub], args: tuple[Any, ...]) -> Any:
+    def _call(self, maker: Any, args: tuple[Any, ...]) -> Any:
         origin = origin_of(maker)
         if origin == ("cloudpickle", "_builtin_type"):
             return types.CodeType if args == ("CodeType",) else self.find_class("types", *args)
         if origin == ("pyspark.broadcast", "_from_id"):
             return next(self._broadcasts)
         record = Record(maker, args)
+        record.called = self._called
         if origin[0] == "cloudpickle" and origin[1].startswith("_make_skeleton_"):
             return self._stub(("", ""), record)
         if len(args) == 2:
             target = args[0].definition if is_stub(args[0]) else args[0]
             if type(target) is Record:
-                self._setters.append((weakref.ref(record), target, args[1]))
+                self._setters.append((weakref.ref(record), target, maker, args[1]))
         return record
 
     def load(self) -> Any:
         root = super().load()
-        for call, target, state in self._setters:
+        for call, target, setter, state in self._setters:
             if call() is None:  # a pickle drops the result of no call but one that sets a state
                 target.state = state
+                if origin_of(setter)[0] != "cloudpickle":
+                    target.items.append(setter)
         return root
 
 
@@ -176,9 +183,12 @@ def record_of(item: Any) -> Record:
     if isinstance(reduced, str):  # it goes by name, as a function under `lru_cache` does
         place = canonical(str(getattr(item, "__module__", "")), reduced)
         return Record(kind, [place, _own_attributes(item).get("__wrapped__")])
-    maker, args, state, items, pairs = (*reduced, None, None, None)[:5]
+    maker, args, state, items, pairs = [*reduced, None, None, None][:5]
     if origin_of(maker) == ("copyreg", "__newobj__"):
         maker, *args = args
+    if type(state) is dict:  # a worker's own object has not yet computed these
+        lazy = functools.cached_property
+        state = {k: v for k, v in state.items() if type(vars(kind).get(k)) is not lazy}
     record = Record(maker, args, state)
     record.items, record.pairs = list(items or ()), list(pairs or ())
     return record

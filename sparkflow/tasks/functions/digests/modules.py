@@ -20,6 +20,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from sparkflow.tasks.functions.digests import syntax
+from sparkflow.tasks.functions.digests.order import Orders
 from sparkflow.tasks.functions.digests.uses import Import, Path, Uses, imports_of, root_of, uses_in
 from sparkflow.tasks.functions.survey import library_folders
 
@@ -31,8 +32,8 @@ _ALWAYS_LIBRARIES = ("sparkflow", "pyspark", "py4j", "cloudpickle")
 class Modules:
     """Gives `note` the name and the text of each top-level statement that is reached."""
 
-    def __init__(self, note: Callable[[str, str], None]) -> None:
-        self._note = note
+    def __init__(self, note: Callable[[str, str], None], orders: Orders) -> None:
+        self._note, self._orders = note, orders
         self._specs: dict[str, ModuleSpec | None] = {}
         self._outlines: dict[str, _Outline | None] = {}
         self._followed: set[tuple[str, Path]] = set()
@@ -42,13 +43,17 @@ class Modules:
             parent, _, last = module.rpartition(".")
             spec = _attributes(module).get("__spec__")
             if spec is None and parent:
-                folders = list(getattr(self._spec(parent), "submodule_search_locations", 0) or ())
+                folders = self._folders(parent)
                 # Under its full name, a namespace package would look for its imported parent.
                 spec = importlib.machinery.PathFinder.find_spec(last, folders)
             elif spec is None and module and module not in sys.modules:
                 spec = importlib.util.find_spec(module)
             self._specs[module] = spec
         return self._specs[module]
+
+    def _folders(self, package: str) -> list[str]:
+        spec = self._spec(package)
+        return list(spec.submodule_search_locations or ()) if spec else []
 
     def is_own(self, module: str) -> bool:
         """Whether a module is the user's, and not part of Python or of an installed library."""
@@ -60,7 +65,7 @@ class Modules:
         for name in (package, module):
             if (spec := self._spec(name)) is not None and spec.origin is not None:
                 return spec.has_location and not _is_installed(spec.origin)
-        if folders := getattr(self._spec(package), "submodule_search_locations", None):
+        if folders := self._folders(package):
             return not all(map(_is_installed, folders))
         return package not in sys.stdlib_module_names
 
@@ -114,7 +119,9 @@ class Modules:
             yield module, ("__getattr__",)
         if statements := outline.statements[name]:
             self._note(f"the {_noun(statements[0])} {module}.{name}", syntax.spelled(statements))
-        for uses in map(outline.uses, statements):
+        for statement in statements:
+            self._orders.add(statement)
+            uses = outline.uses(statement)
             for variable in uses.paths:
                 if variable in outline.names or outline.imports["*"]:
                     yield from ((module, (variable, *rest)) for rest in uses.of(variable))
@@ -201,7 +208,7 @@ class _Outline:
         waiting = list(called & self._definitions.keys())
         while waiting:
             uses = self.uses(self._definitions[waiting.pop()])
-            touched |= uses.changed & (self._bound | uses.rebound)
+            touched |= uses.rebound | (uses.assigned | uses.updated) & self._bound
             waiting += uses.paths.keys() & self._definitions.keys() - called
             called.update(uses.paths)
         return touched

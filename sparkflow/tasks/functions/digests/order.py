@@ -24,12 +24,13 @@ class Orders:
 
     def __init__(self) -> None:
         self._uses = collections.defaultdict[str, set[_Use]](set)
+        self._added: set[ast.AST] = set()
 
     def blind_levels(self, name: str, passed: frozenset[str] = frozenset()) -> int:
         """How many levels of nested dicts under a name are only looked up. Unknown is none."""
         if name in passed:
             return _NEVER
-        if len(passed) > 3:  # which keeps this quick
+        if len(passed) > 3 or (0, None) in self._uses.get(name, ()):  # which keeps this quick
             return 0
         return min(
             lookups + (0 if other is None else self.blind_levels(other, passed | {name}))
@@ -42,7 +43,10 @@ class Orders:
             self._uses[name].add((0, None))
 
     def add(self, function: ast.AST) -> None:
-        """Note what a function does."""
+        """Note what a function or a statement does."""
+        if function in self._added:
+            return
+        self._added.add(function)
         parents = {c: node for node in ast.walk(function) for c in ast.iter_child_nodes(node)}
         for node in (function, *parents):
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
@@ -93,6 +97,8 @@ def _use(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> _Use:
                 if any(isinstance(each, ast.Starred) for each in args):
                     return lookups, None
                 return lookups, f"{_name(function)}({args.index(node)})"
+            case ast.arguments(posonlyargs=first, args=rest, defaults=given) if node in given:
+                return lookups, [*first, *rest][given.index(node) - len(given)].arg
             case ast.keyword(arg=str(keyword)) if isinstance(above, ast.Call):
                 return lookups, f"{_name(above.func)}({keyword})"
             case _:

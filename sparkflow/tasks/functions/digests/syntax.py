@@ -31,6 +31,7 @@ class Source:
             self.tree = ast.parse(text)
         self._nodes: dict[tuple[str, int], Definition] = {}
         self._compiled: dict[tuple[int, bool], list[types.CodeType]] = {}
+        self._index()
 
     def _index(self) -> None:
         """Code tells only its first line, so lambdas that share one get lines of their own."""
@@ -48,10 +49,8 @@ class Source:
                 self._nodes["<lambda>", node.lineno] = node
 
     def _codes(self, flags: int, apart: bool) -> list[types.CodeType]:
-        if not self._nodes:
-            self._index()
         if (flags, apart) not in self._compiled:
-            codes, options = [], flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            codes, options = list[types.CodeType](), flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             for body in [[each] for each in self.tree.body] if apart else [self.tree.body]:
                 with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError):
                     warnings.simplefilter("ignore")
@@ -108,10 +107,15 @@ def file_text(path: str) -> str:
         return ""
 
 
+def _cell_text(path: str) -> str:
+    return "".join(linecache.getlines(path))
+
+
 def find(code: types.CodeType, in_module: Callable[[], str]) -> tuple[Source, Definition] | None:
     """Where some code was compiled from: a file, a notebook's cell, or a module in an archive."""
     path = code.co_filename
-    for text in (lambda: file_text(path), lambda: "".join(linecache.getlines(path)), in_module):
+    on_disk = functools.partial(file_text, path)
+    for text in (on_disk, functools.partial(_cell_text, path), in_module):
         if (source := parsed(text())) and (node := source.definition(code)):
             return source, node
     return None
@@ -186,7 +190,7 @@ def _fields(node: ast.AST) -> dict[str, Any]:
             if not isinstance(piece, ast.Constant):
                 pieces.append(piece)
             elif pieces and isinstance(pieces[-1], str):
-                pieces[-1] += piece.value
+                pieces[-1] += str(piece.value)
             elif piece.value:
                 pieces.append(piece.value)
         return {"values": pieces}

@@ -36,7 +36,8 @@ class Uses:
     paths: dict[str, set[Path]] = field(default_factory=lambda: collections.defaultdict(set))
     imports: list[Import] = field(default_factory=list)
     rebound: set[str] = field(default_factory=set)  # declared `global`
-    changed: set[str] = field(default_factory=set)  # those, and the ones that are changed in place
+    assigned: set[str] = field(default_factory=set)  # an item or an attribute of theirs is set
+    updated: set[str] = field(default_factory=set)  # by a method such as a list's `append`
 
     def of(self, variable: str) -> list[Path]:
         """What is read from a variable. One that the code does not show is used whole."""
@@ -54,19 +55,19 @@ def uses_in(tree: ast.AST) -> Uses:
     while waiting:
         node, path = waiting.pop(), list[str]()
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            uses.changed.add(root_of(node))
+            uses.assigned.add(root_of(node))
         while isinstance(node, ast.Attribute):
-            node, path = node.value, [node.attr, *path]
+            path.insert(0, node.attr)
+            node = node.value
         match node:
             case ast.Name(id=name):
                 uses.paths[name].add(tuple(path))
             case ast.Global(names=names):
                 uses.rebound.update(names)
-                uses.changed.update(names)
             case ast.Import() | ast.ImportFrom():
                 uses.imports += imports_of(node)
             case ast.Call(func=ast.Attribute(value=held, attr=method)) if method in _CHANGING:
-                uses.changed.add(root_of(held))
+                uses.updated.add(root_of(held))
             case ast.Call(func=called, args=[ast.Constant(value=str(module)), *_]):
                 if getattr(called, "attr", getattr(called, "id", "")) in _IMPORTERS:
                     uses.imports.append(Import("", module, ()))
@@ -103,7 +104,7 @@ def uses_in_bytecode(code: types.CodeType) -> Uses:
                 paths = [(name,) for name in names] if names else [()]
                 uses.imports += [Import("", "." * level + step.argval, path) for path in paths]
             elif step.opname == "STORE_GLOBAL":
-                uses.changed.add(step.argval)
+                uses.rebound.add(step.argval)
             elif step.opname == "LOAD_GLOBAL":
                 uses.paths[step.argval].add(())
     return uses

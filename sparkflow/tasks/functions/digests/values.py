@@ -7,6 +7,7 @@ import enum
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ _CONNECTIONS = (
     *("threading", "_thread", "queue", "asyncio", "concurrent", "multiprocessing", "weakref"),
     *("_weakrefset", "logging", "socket", "ssl", "sqlite3", "http.client", "urllib3", "tempfile"),
     *("requests.sessions", "httpx", "aiohttp", "botocore", "grpc", "redis", "sqlalchemy", "py4j"),
-    *("pyspark.broadcast", "pyspark.sql.session", "pyspark.sql.connect.session"),
+    *("pyspark.broadcast", "pyspark.sql.session", "pyspark.sql.connect.session", "os._Environ"),
 )
 # The attributes that count, of classes whose others differ between versions or processes.
 _ONLY = {
@@ -36,7 +37,10 @@ _GENERATORS = {
     ("random", "Random"),
     ("random", "SystemRandom"),
     ("sparkflow", "global_generator"),
-    *(("numpy.random._pickle", f"__{n}_ctor") for n in ("generator", "bit_generator", "randomstate")),
+    *(
+        ("numpy.random._pickle", f"__{n}_ctor")
+        for n in ("generator", "bit_generator", "randomstate")
+    ),
 }
 
 
@@ -122,7 +126,9 @@ class Values(ABC):
             return found
         if kind is Record:
             made = data.rebuilt(item)
-            is_data = issubclass(type(made), (np.ndarray, np.generic, np.dtype, pa.DataType, *_ARROW))
+            is_data = issubclass(
+                type(made), (np.ndarray, np.generic, np.dtype, pa.DataType, *_ARROW)
+            )
             return self._node(made, blind) if is_data else self._object(item, blind)
         if _is_connection(kind):
             return "a connection"
@@ -152,7 +158,7 @@ class Values(ABC):
             case ("builtins", "property"):
                 return node("property", args[:3])
             case ("pathlib", "PosixPath" | "PurePosixPath"):
-                return node("path", [posixpath.join("", *args)])
+                return node("path", [path_of(record)])
             case ("functools", "partial"):
                 function, given, keywords = record.state[:3]
                 return node("partial", [function, self.named(arguments(function, given, keywords))])
@@ -165,11 +171,14 @@ class Values(ABC):
         if attributes is not None and _is_ours(record):
             for name in attributes.keys() & {"__wrapped__", "_access"}:  # a loader, or a handle
                 return node("sparkflow", [attributes[name]])
+        state = record.state
         if attributes is not None:
             kept = _ONLY.get(origin, attributes.keys() - _NEVER)
-            state: Any = self.named({name: attributes.get(name) for name in kept})
-        else:
-            state = record.state
+            state = {name: attributes.get(name) for name in kept}
+        if origin[0].startswith("pandas."):
+            state = tuple(map(_uncached, state)) if type(state) is tuple else _uncached(state)
+        if attributes is not None:
+            state = self.named(state)
         pairs = _mapping(record.pairs, 0 if origin[1] == "OrderedDict" else blind)
         whole = node("object", [record.maker, state, record.items, pairs])
         whole.parts.extend((argument, blind if len(args) == 1 else 0) for argument in args)
@@ -184,15 +193,27 @@ def arguments(function: Any, given: Iterable[Any], keywords: Mapping[str, Any]) 
     return placed | dict(keywords or {})
 
 
+def path_of(item: Any) -> str | None:
+    """The text of a string, a path, or a path's record. Versions cut a path differently."""
+    if type(item) is Record and origin_of(item.maker)[0] == "pathlib":
+        return posixpath.join("", *item.args)
+    return str(item) if type(item) is str or issubclass(type(item), PurePath) else None
+
+
 def _is_ours(record: Record) -> bool:
     """Whether it is an instance of a class of sparkflow's. A loader is made by `object.__new__`."""
     kinds = (record.maker, *record.args[:1]) if type(record.maker) is Record else (record.maker,)
     return any(origin_of(kind)[0] == "sparkflow" for kind in kinds)
 
 
+def _uncached(state: Any) -> Any:
+    """Without what pandas has happened to compute."""
+    return {k: v for k, v in state.items() if k != "_cache"} if type(state) is dict else state
+
+
 def _is_connection(kind: type) -> bool:
-    module = f"{origin_of(kind)[0]}."
-    return not issubclass(kind, enum.Enum) and any(module.startswith(f"{m}.") for m in _CONNECTIONS)
+    place = "{}.{}.".format(*origin_of(kind))
+    return not issubclass(kind, enum.Enum) and any(place.startswith(f"{m}.") for m in _CONNECTIONS)
 
 
 def _array(item: Any) -> list[Any]:
@@ -224,12 +245,12 @@ def _mapping(pairs: list[tuple[Any, Any]], blind: int) -> Node:
 
 def _seeds(generator: Record) -> list[Any]:
     """The seed that a generator was given, where it tells. Entropy from the system has 128 bits."""
-    waiting, seeds = [generator], []
+    waiting, seeds = [generator], list[Any]()
     for record in waiting:  # which grows meanwhile
         state = record.state if type(record.state) is tuple else ()
-        if origin_of(record.maker)[1].endswith("SeedSequence") and len(state) >= 5:
-            if not (type(state[0]) is int and state[0].bit_length() > 64):
-                seeds += state[0], state[4]
+        is_sequence = origin_of(record.maker)[1].endswith("SeedSequence") and len(state) >= 5
+        if is_sequence and not (type(state[0]) is int and state[0].bit_length() > 64):
+            seeds += state[0], state[4]  # the entropy, and which child of it this is
         for part in (*record.args, *state):
             if type(part) is Record:
                 waiting.append(part)

@@ -10,16 +10,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparkflow.tasks.functions.digests import data, definitions, inert, syntax
+from sparkflow.tasks.functions.digests import captured, data, definitions, syntax
 from sparkflow.tasks.functions.digests.definitions import Function, function_of, module_of, title
 from sparkflow.tasks.functions.digests.inert import Record, canonical, is_stub, origin_of
 from sparkflow.tasks.functions.digests.modules import Modules
 from sparkflow.tasks.functions.digests.order import Orders
-from sparkflow.tasks.functions.digests.uses import Path, globals_of, uses_in, uses_in_bytecode
-from sparkflow.tasks.functions.digests.values import Node, Values, arguments, is_generator, node
+from sparkflow.tasks.functions.digests.uses import Path, Uses, globals_of, uses_in, uses_in_bytecode
+from sparkflow.tasks.functions.digests.values import (
+    Node,
+    Values,
+    arguments,
+    is_generator,
+    node,
+    path_of,
+)
 from sparkflow.tasks.functions.fingerprint import code_names
 
-_CACHES = ("dispatch_cache", "cache_token")  # of `functools.singledispatch`
 _PLACES = ("__file__", "__path__", "__cached__", "__spec__", "__loader__", "__builtins__")
 
 
@@ -40,7 +46,7 @@ class Walk(Values):
 
     def __init__(self, findings: Findings) -> None:
         super().__init__()
-        self._findings, self._modules = findings, Modules(self.note)
+        self._findings, self._modules = findings, Modules(self.note, findings.orders)
         self._parts = collections.defaultdict[str, set[str]](set)
         self._jobs = collections.deque[Callable[[], None]]()
         self._labels: dict[object, tuple[object, str]] = {}
@@ -55,10 +61,14 @@ class Walk(Values):
         """Add to the part of this name."""
         self._parts[name].add(data.digest(*texts))
 
-    def parts(self) -> dict[str, str]:
-        """Finish the pass."""
+    def finish(self) -> None:
+        """Digest all that has been reached, and all that this reaches."""
         while self._jobs:
             self._jobs.popleft()()
+
+    def parts(self) -> dict[str, str]:
+        """The digests by name."""
+        self.finish()
         if self._reads_docs:
             self.note("a docstring", *sorted(doc for doc in self._docs if isinstance(doc, str)))
         return {name: data.digest(*sorted(texts)) for name, texts in sorted(self._parts.items())}
@@ -84,7 +94,8 @@ class Walk(Values):
 
     def callable(self, item: Any) -> str:
         """Digest a map's function. What a partial or an object holds gets names of its own."""
-        if type(item) is not Record or function_of(item) is not None:
+        function, self.variable = function_of(item), "the mapped function"
+        if type(item) is not Record or (function and self._modules.is_own(function.module)):
             return self.digest(item)
         origin, held = origin_of(item.maker), item.attributes()
         if origin == ("types", "MethodType"):
@@ -94,7 +105,8 @@ class Walk(Values):
         elif held and not (item.args or item.items or item.pairs) and self._is_own(item.maker):
             owner = item.maker
         else:
-            return self.digest(item)
+            name, text = "the mapped function", self.digest(item)
+            return self.once(item, name, lambda label: self.note(name, label, text))
         label = self.callable(owner)
         return data.digest(label, *self._variables(self._title(owner), label, held))
 
@@ -113,7 +125,7 @@ class Walk(Values):
             if self._modules.is_own(function.module):
                 name = f"the function {function.name}"
                 return self.once(item, name, functools.partial(self._function, function))
-            return _library_function(item, function)
+            return captured.library_function(item, function)
         if module_of(item) is not None:
             return self._through(item, ())
         if is_stub(item) and item.definition is None:
@@ -131,6 +143,7 @@ class Walk(Values):
     def _function(self, function: Function, label: str) -> None:
         code, module, name = function.code, function.module, function.name
         found = syntax.find(code, lambda: self._modules.text(module))
+        source = found[0] if found else None
         if found is None:
             self.note("the version of Python", *map(str, sys.version_info[:2]))
             uses, text = uses_in_bytecode(code), syntax.bytecode(code)
@@ -147,25 +160,40 @@ class Walk(Values):
         held = {**function.attributes, **function.defaults, **function.cells}
         named = sorted(globals_of(code).difference(_PLACES))
         if function.is_imported:
-            self._findings.caches.update((module, each) for each in uses.changed & {*named})
+            self._findings.caches.update(
+                (module, each) for each in captured.changed(function, uses)
+            )
             paths = [(each, *path) for each in named for path in uses.of(each)]
-            paths = [path for path in paths if path[0] in function.scope or path[0] in uses.changed]
+            paths = [path for path in paths if path[0] in function.scope or path[0] in uses.rebound]
             for path in paths + [()] * uses.reads_any_global:
                 texts.append(self._global(module, path))
         else:
             shipped = {each: function.scope[each] for each in named if each in function.scope}
-            texts += self._variables(name, label, shipped, uses.of)
-            held_too = shipped | held
-            for variable in sorted(held_too) if found else ():
-                if found and is_generator(held_too[variable]):
-                    self.note(f"the value {variable} of {name}", *found[0].settings(variable))
-        texts += self._variables(name, label, held, uses.of)
+            texts += self._captured(function, label, shipped, uses, source)
+        texts += self._captured(function, label, held, uses, source)
         self.note(f"the function {name}", *texts)
+
+    def _captured(
+        self,
+        function: Function,
+        label: str,
+        values: Mapping[str, Any],
+        uses: Uses,
+        source: syntax.Source | None,
+    ) -> list[str]:
+        """A generator does not always tell its seed, so the statements that made it count."""
+        for variable, value in values.items():
+            if source is not None and is_generator(value):
+                self.note(f"the value {variable} of {function.name}", *source.settings(variable))
+        moved = {k: captured.movable(v, k, function.scope, source) for k, v in values.items()}
+        return self._variables(function.name, label, moved, uses.of)
 
     def _class(self, kind: definitions.Class, label: str) -> None:
         self._docs.append(kind.doc)
         texts = self._variables(kind.name, label, kind.members)
-        self.note(f"the class {kind.name}", label, self.digest([kind.ancestry, kind.choices]), *texts)
+        self.note(
+            f"the class {kind.name}", label, self.digest([kind.ancestry, kind.choices]), *texts
+        )
 
     def _variables(
         self,
@@ -180,7 +208,7 @@ class Walk(Values):
             self.variable = variable
             if module_of(value) is not None:
                 texts += [variable, *(self._through(value, path) for path in paths(variable))]
-            elif _is_code(value) or (variable.startswith("__") and variable.endswith("__")):
+            elif captured.is_code(value) or (variable.startswith("__") and variable.endswith("__")):
                 texts += [variable, self.digest(value)]
             else:
                 text = self.digest(value, self.blind_levels(variable))
@@ -228,42 +256,27 @@ class Walk(Values):
 
     def _registered(self, value: Any) -> None:
         """What the code changes is a cache, or a registry, whose functions count."""
-        members = value.values() if isinstance(value, dict) else value if type(value) is list else ()
+        members = (
+            value.values() if isinstance(value, dict) else value if type(value) is list else ()
+        )
         for member in [each for each in members if type(each) in (types.FunctionType, type)]:
             self.digest(member)
 
     def _attribute(self, module: str, value: Any, path: Path) -> str:
         if module_of(value) is not None:
             return self._through(value, path[1:])
-        if _is_code(value):
+        if captured.is_code(value):
             return data.digest(self.digest(value), *path[1:])
         name = f"the value {title(module, path[0])}"
 
         def job() -> None:  # later, since the value may lead back to this module
             self.variable = path[0]
-            self.note(name, self.digest(value, self.blind_levels(path[0])))
+            scope = getattr(sys.modules.get(module), "__dict__", {})
+            source = syntax.parsed(self._modules.text(module)) if path_of(value) else None
+            moved = captured.movable(value, path[0], scope, source)
+            self.note(name, self.digest(moved, self.blind_levels(path[0])))
 
         if (name, id(value)) not in self._labels:
             self._labels[name, id(value)] = value, name
             self._jobs.append(job)
         return name
-
-
-def _is_code(item: Any) -> bool:
-    """Whether it is a function or a class, perhaps in a wrapper that holds nothing else."""
-    if issubclass(type(item), type | types.BuiltinFunctionType) or function_of(item) is not None:
-        return True
-    maker = item.maker if type(item) is Record else type(item)
-    wrappers = ("staticmethod", "classmethod", "property", "_lru_cache_wrapper", "_tuplegetter")
-    return inert.origin_of(maker)[1] in wrappers
-
-
-def _library_function(item: Any, function: Function) -> str | Node:
-    """Its name, and unless that is enough to find it, what a decorator or a factory put in it."""
-    is_live = type(item) is types.FunctionType and item.__module__ == function.module
-    if is_live and definitions.is_reachable_by_name(item):
-        return ascii(origin_of(item))
-    cells = [value for name, value in sorted(function.cells.items()) if name not in _CACHES]
-    defaults = [value for _, value in sorted(function.defaults.items())]
-    place = canonical(function.module, function.code.co_name)
-    return node(ascii(place), [*cells, defaults, function.attributes.get("__wrapped__")])

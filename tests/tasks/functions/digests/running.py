@@ -10,8 +10,6 @@ import traceback
 import types
 from pathlib import Path
 
-import pandas  # noqa: F401  once, for all the scripts
-
 import sparkflow as sf
 from sparkflow.commit.map_task import MapTask
 from sparkflow.engines import ownership
@@ -56,6 +54,8 @@ def digests(script):
 
 
 if __name__ == "__main__":
+    import pandas  # noqa: F401  once, for all the scripts
+
     sf.Variable  # noqa: B018  The first public name that is used imports the others.
     this = sys.modules["__main__"]  # which keeps these globals alive
     for path in sorted(Path(sys.argv[1]).glob("*/job_*.py")):

@@ -26,7 +26,7 @@ def lay_out(folder, text, run):
             with zipfile.ZipFile(folder / "files.zip", "a") as archive:
                 archive.writestr(name.removeprefix("files.zip/"), content)
         else:
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(content, "utf-8")
 
 
