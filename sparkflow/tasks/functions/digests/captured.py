@@ -12,7 +12,7 @@ from sparkflow.tasks.functions.digests import definitions
 from sparkflow.tasks.functions.digests.definitions import Function, function_of
 from sparkflow.tasks.functions.digests.inert import Record, canonical, origin_of
 from sparkflow.tasks.functions.digests.syntax import Source
-from sparkflow.tasks.functions.digests.uses import Uses, globals_of
+from sparkflow.tasks.functions.digests.uses import Uses
 from sparkflow.tasks.functions.digests.values import Node, node, path_of
 
 _CACHES = ("dispatch_cache", "cache_token")  # of `functools.singledispatch`
@@ -39,12 +39,12 @@ def library_function(item: Any, function: Function) -> str | Node:
     return node(ascii(place), [*cells, defaults, function.attributes.get("__wrapped__")])
 
 
-def changed(function: Function, uses: Uses) -> set[str]:
-    """The globals that a function changes. The driver's may hold what no worker's will."""
-    kinds = {name: type(function.scope.get(name)) for name in globals_of(function.code)}
+def changed(values: Mapping[str, Any], uses: Uses) -> set[str]:
+    """The variables that a function changes. The driver's may hold what no worker's will."""
+    kinds = {name: type(value) for name, value in values.items()}
     assigned = {n for n in uses.assigned & kinds.keys() if kinds[n] is not types.ModuleType}
     updated = {n for n in uses.updated & kinds.keys() if issubclass(kinds[n], _CONTAINERS)}
-    return uses.rebound | assigned | updated
+    return (uses.rebound & kinds.keys()) | assigned | updated
 
 
 def movable(value: Any, variable: str, scope: Mapping[str, Any], source: Source | None) -> Any:

@@ -183,7 +183,8 @@ def record_of(item: Any) -> Record:
     if isinstance(reduced, str):  # it goes by name, as a function under `lru_cache` does
         place = canonical(str(getattr(item, "__module__", "")), reduced)
         return Record(kind, [place, _own_attributes(item).get("__wrapped__")])
-    maker, args, state, items, pairs = [*reduced, None, None, None][:5]
+    maker, args, *rest = reduced
+    state, items, pairs = [*rest, None, None, None][:3]
     if origin_of(maker) == ("copyreg", "__newobj__"):
         maker, *args = args
     if type(state) is dict:  # a worker's own object has not yet computed these

@@ -35,7 +35,7 @@ class Uses:
 
     paths: dict[str, set[Path]] = field(default_factory=lambda: collections.defaultdict(set))
     imports: list[Import] = field(default_factory=list)
-    rebound: set[str] = field(default_factory=set)  # declared `global`
+    rebound: set[str] = field(default_factory=set)  # declared `global` or `nonlocal`
     assigned: set[str] = field(default_factory=set)  # an item or an attribute of theirs is set
     updated: set[str] = field(default_factory=set)  # by a method such as a list's `append`
 
@@ -62,7 +62,7 @@ def uses_in(tree: ast.AST) -> Uses:
         match node:
             case ast.Name(id=name):
                 uses.paths[name].add(tuple(path))
-            case ast.Global(names=names):
+            case ast.Global(names=names) | ast.Nonlocal(names=names):
                 uses.rebound.update(names)
             case ast.Import() | ast.ImportFrom():
                 uses.imports += imports_of(node)

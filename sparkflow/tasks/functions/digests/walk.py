@@ -160,9 +160,10 @@ class Walk(Values):
         held = {**function.attributes, **function.defaults, **function.cells}
         named = sorted(globals_of(code).difference(_PLACES))
         if function.is_imported:
-            self._findings.caches.update(
-                (module, each) for each in captured.changed(function, uses)
-            )
+            changed = captured.changed({each: function.scope.get(each) for each in named}, uses)
+            self._findings.caches.update((module, each) for each in changed)
+            for each in sorted(captured.changed(held, uses)):
+                self._registered(held.pop(each))
             paths = [(each, *path) for each in named for path in uses.of(each)]
             paths = [path for path in paths if path[0] in function.scope or path[0] in uses.rebound]
             for path in paths + [()] * uses.reads_any_global:
@@ -191,9 +192,8 @@ class Walk(Values):
     def _class(self, kind: definitions.Class, label: str) -> None:
         self._docs.append(kind.doc)
         texts = self._variables(kind.name, label, kind.members)
-        self.note(
-            f"the class {kind.name}", label, self.digest([kind.ancestry, kind.choices]), *texts
-        )
+        form = self.digest([kind.ancestry, kind.choices])
+        self.note(f"the class {kind.name}", label, form, *texts)
 
     def _variables(
         self,
@@ -256,11 +256,9 @@ class Walk(Values):
 
     def _registered(self, value: Any) -> None:
         """What the code changes is a cache, or a registry, whose functions count."""
-        members = (
-            value.values() if isinstance(value, dict) else value if type(value) is list else ()
-        )
-        for member in [each for each in members if type(each) in (types.FunctionType, type)]:
-            self.digest(member)
+        if issubclass(type(value), dict | list):
+            members = value.values() if isinstance(value, dict) else value
+            self.digest([each for each in members if type(each) in (types.FunctionType, type)])
 
     def _attribute(self, module: str, value: Any, path: Path) -> str:
         if module_of(value) is not None:
