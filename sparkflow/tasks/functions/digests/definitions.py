@@ -137,7 +137,7 @@ def class_of(item: Any) -> Class:
         module, name, members = item.__module__, item.__qualname__, dict(vars(item))
         ancestry = [type(item), *item.__bases__]
         if issubclass(item, enum.Enum):
-            choices = {key: member._value_ for key, member in item.__members__.items()}
+            choices = {key: member.value for key, member in item.__members__.items()}
     elif _made_by(made := item.definition, "_make_skeleton_enum"):
         (ancestry, _, name, choices, module), members = made.args[:5], made.state[0]
     else:

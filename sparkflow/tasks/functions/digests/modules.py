@@ -80,6 +80,11 @@ class Modules:
             return loader.get_source(spec.name) or ""
         return ""
 
+    def source(self, module: str) -> syntax.Source | None:
+        """The same, parsed."""
+        spec, text = self._spec(module), self.text(module)
+        return syntax.parsed(text, spec.origin or module) if spec and text else None
+
     def follow_imports(self, uses: Uses, package: str) -> None:
         """Follow what some code imports for itself."""
         for each in uses.imports:
@@ -132,7 +137,7 @@ class Modules:
                 yield module, ()
 
     def _outline(self, module: str, spec: ModuleSpec) -> _Outline | None:
-        if (text := self.text(module)) and (source := syntax.parsed(text)):
+        if source := self.source(module):
             return _outline_of(source)
         loader: Any = spec.loader
         with contextlib.suppress(AttributeError, OSError):  # it is compiled, or empty

@@ -11,7 +11,6 @@ import functools
 import linecache
 import tokenize
 import types
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -25,10 +24,8 @@ _BEYOND_ANY_LINE = 10**7
 class Source:
     """A file or a notebook's cell."""
 
-    def __init__(self, text: str) -> None:
-        with warnings.catch_warnings():  # Python gave them when it compiled this text
-            warnings.simplefilter("ignore")
-            self.tree = ast.parse(text)
+    def __init__(self, text: str, path: str) -> None:
+        self.tree, self._path = ast.parse(text, path), path
         self._nodes: dict[tuple[str, int], Definition] = {}
         self._compiled: dict[tuple[int, bool], list[types.CodeType]] = {}
         self._index()
@@ -52,10 +49,9 @@ class Source:
         if (flags, apart) not in self._compiled:
             codes, options = list[types.CodeType](), flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             for body in [[each] for each in self.tree.body] if apart else [self.tree.body]:
-                with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError):
-                    warnings.simplefilter("ignore")
-                    whole = compile(ast.Module(body, []), "", "exec", options, dont_inherit=True)
-                    codes += nested(whole)
+                with contextlib.suppress(SyntaxError, ValueError):
+                    tree = ast.Module(body, [])
+                    codes += nested(compile(tree, self._path, "exec", options, dont_inherit=True))
             self._compiled[flags, apart] = codes
         return self._compiled[flags, apart]
 
@@ -90,10 +86,10 @@ class Source:
 
 
 @functools.lru_cache(maxsize=32)
-def parsed(text: str) -> Source | None:
+def parsed(text: str, path: str) -> Source | None:
     """None if the text is not Python."""
     try:
-        return Source(text)
+        return Source(text, path)
     except (SyntaxError, ValueError):
         return None
 
@@ -116,7 +112,7 @@ def find(code: types.CodeType, in_module: Callable[[], str]) -> tuple[Source, De
     path = code.co_filename
     on_disk = functools.partial(file_text, path)
     for text in (on_disk, functools.partial(_cell_text, path), in_module):
-        if (source := parsed(text())) and (node := source.definition(code)):
+        if (source := parsed(text(), path)) and (node := source.definition(code)):
             return source, node
     return None
 

@@ -270,7 +270,7 @@ class Walk(Values):
         def job() -> None:  # later, since the value may lead back to this module
             self.variable = path[0]
             scope = getattr(sys.modules.get(module), "__dict__", {})
-            source = syntax.parsed(self._modules.text(module)) if path_of(value) else None
+            source = self._modules.source(module) if path_of(value) else None
             moved = captured.movable(value, path[0], scope, source)
             self.note(name, self.digest(moved, self.blind_levels(path[0])))
 
