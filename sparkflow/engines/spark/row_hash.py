@@ -71,7 +71,8 @@ def _contents(value: Column, kind: types.DataType, seed: Seed) -> list[Column]:
     if isinstance(kind, types.UserDefinedType):
         return _contents(sql.unwrap_udt(value), kind.sqlType(), seed)
     if isinstance(kind, types.ArrayType):
-        return [sql.size(value), *_elements(value, kind, seed)]
+        size = sql.coalesce(sql.size(value), sql.lit(-1))  # that of a null depends on ANSI mode
+        return [size, *_elements(value, kind, seed)]
     if isinstance(kind, types.MapType):
         keys = types.ArrayType(kind.keyType, containsNull=False)
         values = types.ArrayType(kind.valueType, kind.valueContainsNull)
@@ -84,7 +85,8 @@ def _contents(value: Column, kind: types.DataType, seed: Seed) -> list[Column]:
             value = value.cast(types.StructType(fields))
         return [part for f in fields for part in _parts(value[f.name], f.dataType, seed)]
     if type(kind).__name__ == "VariantType":
-        return [sql.to_json(value), sql.call_function("schema_of_variant", value)]
+        text = sql.to_json(value, {"timeZone": "UTC"})
+        return [text, sql.call_function("schema_of_variant", value)]
     if type(kind).__name__ in ("GeometryType", "GeographyType"):
         return [sql.call_function(name, value) for name in ("st_asbinary", "st_srid")]
     if seed and isinstance(kind, types.FloatType | types.DoubleType):
@@ -98,9 +100,21 @@ def _elements(array: Column, kind: types.ArrayType, seed: Seed) -> list[Column]:
         return [
             sql.transform(array, lambda item: sql.xxhash64(*seed, *_parts(item, element, seed)))
         ]
+    if seed and isinstance(element, types.FloatType | types.DoubleType):
+        # The text of a float differs between releases of Java. Its inverse has the sign of a zero.
+        signs = sql.transform(
+            array, lambda item: sql.coalesce((item**-1 < 0).cast("int"), sql.lit(2))
+        )
+        return [array, sql.when(~_lacks(array, 0, element), signs)]
     if not kind.containsNull:
         return [array]
-    # Spark interprets a lambda, which is slow for tensors. A search gives false only if it met no
-    # null, so only the other arrays need their text, which shows where the nulls are.
-    full = sql.array_contains(array, sql.lit(_RARE).cast(element)).eqNullSafe(False)
-    return [array, sql.when(~full, array.cast("string"))]
+    return [array, sql.when(~_lacks(array, _RARE, element), array.cast("string"))]
+
+
+def _lacks(array: Column, number: int, element: types.DataType) -> Column:
+    """Whether an array has neither a number nor a null, and so needs no slow look at each element.
+
+    Spark interprets a lambda, which is slow for tensors. A search gives false only if it met no
+    null.
+    """
+    return sql.array_contains(array, sql.lit(number).cast(element)).eqNullSafe(False)
