@@ -45,7 +45,9 @@ def recipe_of(
         code["the metadata of the columns"] = _digest(list(filter(None, metadata)))
     fed = (replay.frame.type_name(n) for replay in maps.replays for n in replay.columns)
     made = (str(field.type) for step in steps for field in step.outputs)
-    if any("timestamp" in kind for kind in (*fed, *made)):
+    rows = columns.rows.format
+    keys = (rows.schema["fields"][place]["type"] for place in rows.partition_by)
+    if any("timestamp" in kind for kind in (*fed, *made, *keys)):
         code[_ZONE] = maps.source.zone
     return Recipe(form, code)
 
