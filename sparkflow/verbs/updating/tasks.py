@@ -9,7 +9,7 @@ from sparkflow.commit.updating.inputs import Pieces
 from sparkflow.commit.updating.task import UpdateTask
 from sparkflow.commit.writing.chain import Chain
 from sparkflow.files.outputs.folder import OutputFolder
-from sparkflow.files.outputs.pieces import Recipe
+from sparkflow.files.outputs.pieces import Recipe, SavedPiece
 from sparkflow.files.outputs.runs import Run
 from sparkflow.state.copies.driver import START
 from sparkflow.tasks.functions.fingerprint import fingerprint
@@ -40,7 +40,7 @@ def update_task(
     is_clean = not writing or (len(writing) == len(failing) == 1 and writing[0] is failing[0])
     chain = _from_the_start(maps, state)
     if done:  # whose rows have had the random numbers that this job would start with
-        chain = chain.salted(fingerprint(sorted(piece.id for piece in done)))
+        chain = chain.salted(fingerprint(sorted(map(_content, done))))
     return UpdateTask(
         write=replace(task_of(maps, columns, run), chain=chain, fatal=errors),
         recipe=recipe,
@@ -52,6 +52,12 @@ def update_task(
         stretch_errors=errors if is_clean and all(step.same_rows for step in steps) else (),
         hides_successes=columns.hide_successes,
     )
+
+
+def _content(piece: SavedPiece) -> str:
+    """What tells it from other work. Its id is random, and a seeded program has to repeat."""
+    sums = sorted(str(file.crc32) for file in (*piece.files, *piece.quarantined))
+    return repr((piece.number, piece.rows, piece.hashes, piece.changes, sums))
 
 
 def _from_the_start(maps: Maps, state: State) -> Chain:
