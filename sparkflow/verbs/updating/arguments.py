@@ -7,6 +7,8 @@ import logging
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from sparkflow.engines.frame import Frame
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.settings import setting
@@ -52,7 +54,9 @@ class Choices:
 
 
 def _label(version: object) -> str:
-    def text(part: object) -> str:
+    def text(part: object) -> object:
+        if isinstance(part, np.ndarray | np.number):
+            return part.tolist()  # the text of a long array leaves out its middle
         if type(part).__str__ is object.__str__:
             raise TypeError  # its text may hold an address, or its parts in any order
         return str(part)

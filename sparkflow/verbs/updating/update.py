@@ -130,7 +130,7 @@ class Update:
 
     def _announce(self, left: Remainder, found: Found) -> None:
         level = logging.WARNING if found.pieces else logging.INFO
-        rest = "the rest is" if left.rows is None else f"{left.rows:,} are"
+        rest = {None: "the rest is", 1: "1 is"}.get(left.rows) or f"{left.rows:,} are"
         done = counted(left.done_rows, "input row")
         _log.log(level, "%s has the work of %s already, and %s left to do", self._place, done, rest)
 
