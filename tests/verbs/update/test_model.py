@@ -40,11 +40,11 @@ def test_many_sequences_without_a_jvm(seed, tmp_path, monkeypatch):
     engine = InProcess(monkeypatch, random.Random(seed))
     monkeypatch.setattr(stretches, "LEAST", 2)  # so that these few rows have stretches
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
-    for number in range(8):
+    for number in range(20):
         setup = drawn(chance, "rows", errors=bool(number % 2))
-        print(setup)
-        sequence = Sequence(engine, setup, tmp_path / str(number), chance, met, rare=True)
-        play(sequence, 20)
+        play(Sequence(engine, setup, tmp_path / str(number), chance, met, rare=True), 20)
+        if number >= 3 and met == EVERYTHING | RARE:
+            break
     assert met == EVERYTHING | RARE
 
 
@@ -55,7 +55,7 @@ def test_sequences_on_spark(either, seed, tmp_path):  # noqa: F811
     for number, kind in enumerate(["files", "rows"]):
         met = set()
         setup = drawn(chance, kind, errors=bool((seed + number) % 2))
-        print(setup)
-        sequence = Sequence(engine, setup, tmp_path / kind, chance, met)
+        sequence = Sequence(engine, setup, tmp_path / kind, chance, met, partition_by=[None, 'part'][number])
         play(sequence, 6, lambda: met >= EVERYTHING)
         assert met >= EVERYTHING
+from tests.verbs.update.test_model_overlaps import *  # TEMP

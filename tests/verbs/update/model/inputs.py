@@ -50,6 +50,9 @@ class Corpus:
         self._files[name] = self._removed.pop(name)
         (self._away / name).rename(self.folder / name)
 
+    def move(self):
+        self.folder = self.folder.rename(self.folder.with_name(f"in-{next(self._numbers)}"))
+
     def _write(self, name, number, rows, ids=()):
         """Ids are equal within a file, and the smallest ones also between files."""
         own = range(20 * number, 20 * number + 20)

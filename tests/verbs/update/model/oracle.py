@@ -53,7 +53,7 @@ class Oracle:
         self.good, self.failed = Counter(), Counter()  # the rows, and the keys, that are published
         self.accepted = None  # the edition of the last commit
         self.pending = []  # the runs since then
-        self.editions, self._keys = {}, defaultdict(set)  # by attempt
+        self._editions, self._keys = {}, defaultdict(set)  # by attempt
         self._strays = set()  # the keys that have failed in an attempt that had successes too
 
     @property
@@ -87,14 +87,11 @@ class Oracle:
                 may.add(GONE)
         if ask.gone == "keep":
             lost = keys_of(self.good) - ask.input
-            if any(row.key in lost and self._is_outdated(row.attempt, ask) for row in self.good):
+            if any(row.key in lost and ask.outdates(self._made(row)) for row in self.good):
                 must.add(CANNOT_REDO)
-            if any(self._is_outdated(n, ask) and keys & surplus for n, keys in self._keys.items()):
+            if any(ask.outdates(self._editions[n]) for n in self._keys if self._keys[n] & surplus):
                 may.add(CANNOT_REDO)
         return must, must | may
-
-    def _is_outdated(self, attempt, ask):
-        return ask.outdates(self.editions[attempt])
 
     def _staying(self, ask):
         """The published rows whose attempts have lost none of their input."""
@@ -102,7 +99,7 @@ class Oracle:
         return Counter(
             row
             for row in self.good.elements()
-            if not (self._is_outdated(row.attempt, ask) or self._keys[row.attempt] & surplus)
+            if not (ask.outdates(self._made(row)) or self._keys[row.attempt] & surplus)
         )
 
     def _saved(self, ask):
@@ -115,7 +112,7 @@ class Oracle:
         return Counter(row for row in rows if not self._keys[row.attempt] & contested)
 
     def _made(self, row):
-        return self.editions[row.attempt]
+        return self._editions[row.attempt]
 
     def ran(self, run):
         """Check that a run made no call that it is known to have the work of."""
@@ -124,14 +121,12 @@ class Oracle:
         assert run.keys.keys() <= left.keys(), "work was done twice"
         assert not run.is_calm or run.keys <= left, "work was done twice"
         if self.pending and (last := self.pending[-1]).is_calm and last.ask == ask:
-            assert keys_of(run.good).keys() <= self.failed.keys() | self._failed_since()
+            failed = {row.key for each in self.pending for row in each.failed}
+            assert run.keys.keys() <= failed | self.failed.keys(), "finished work was done again"
         for row in run.good + run.failed:
-            self.editions[row.attempt] = ask.edition
+            self._editions[row.attempt] = ask.edition
             self._keys[row.attempt].add(row.key)
         self._strays |= {row.key for row in run.failed if row.attempt in succeeded}
-
-    def _failed_since(self):
-        return {row.key for run in self.pending for row in run.failed}
 
     def all_failed(self, run):
         """Whether a run must raise because it has only failures to add, and whether it may."""
@@ -148,10 +143,12 @@ class Oracle:
     def committed(self, run, good, failed):
         """Check the rows and the failed keys that a run has published."""
         ask, runs = run.ask, [*self.pending, run]
-        assert keys_of(good) + failed == (ask.input | self.keys if ask.gone == "keep" else ask.input)
-        assert good <= sum((each.good for each in runs), self.good), "a row is there twice"
+        wanted = ask.input | self.keys if ask.gone == "keep" else ask.input
+        assert keys_of(good) + failed == wanted, "rows were lost or doubled"
+        assert good <= sum((each.good for each in runs), self.good), "a call has made two rows"
         assert failed <= sum((keys_of(each.failed) for each in runs), self.failed)
-        assert not any(self._is_outdated(row.attempt, ask) for row in good)
+        unaccepted = {"keep": (), "raise": good - self.good, "redo": good}[ask.changed]
+        assert all(self._made(row) == ask.edition for row in unaccepted), "other code made a row"
         assert self._staying(ask) + self._saved(ask) <= good, "work was thrown away"
         assert not run.is_calm or (run.good <= good and keys_of(run.failed) <= failed)
         if ask.gone != "keep":

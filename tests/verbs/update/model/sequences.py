@@ -23,9 +23,11 @@ CHANGED = ["changed=raise", "changed=redo", "changed=keep"]
 GONE = ["gone=raise", "gone=drop", "gone=keep"]
 FAULTS = ["refusal", "kill", "retry", "crash before the commit", "crash after the commit"]
 RESUMED = ["killed work reused", "finished work reused"]
+UNPUBLISHED = ["changed=raise for saved work", "gone=raise for saved work"]
 EVERYTHING = {*INPUT, *EDITS, *CHANGED, *GONE, *FAULTS, *RESUMED}
 RARE = {
     *("edit partition_by", "undo an edit", "outage", "failed rows mended", "nothing to do"),
+    *("move", *UNPUBLISHED),
     *("same resources", "loaded resources", oracle.CANNOT_REDO, oracle.ALL_FAILED),
 }
 _CHANGES = ("writing", "_link", "_move", "mark", "_remove", "make_folder", "make_room")
@@ -35,6 +37,7 @@ class Sequence:
     """One output's life. It prefers steps that are not in `met`, and adds to that as it goes."""
 
     def __init__(self, engine, setup, folder, chance, met, *, rare=False, partition_by=None):
+        print(setup)
         folder.mkdir()
         self._engine, self._setup, self._folder, self._chance = engine, setup, folder, chance
         self._met, self._rare = met, rare
@@ -55,12 +58,15 @@ class Sequence:
         if model.pending and not met.issuperset(RESUMED):
             resumes |= RESUMED[model.pending[-1].is_whole] not in met
         if not resumes and (model.accepted or self._rare):
-            self._change_input(self._pick(self._corpus.changes(), "add", None, None))
+            changes = self._corpus.changes() + ["move"] * self._rare
+            self._change_input(self._pick(changes, "add", None, None))
             rare = ["edit partition_by", "undo an edit"] * self._rare
             self._edit(self._pick(EDITS + rare, *[None] * 9))
         # Those that raise are drawn less often, since they leave nothing to check.
         changed = self._pick(CHANGED, *CHANGED[1:] * 2).partition("=")[2]
         gone = self._pick(GONE, *GONE[1:] * 2, GONE[1]).partition("=")[2]
+        if self._rare and model.pending and not resumes:
+            changed, gone = (self._chance.choice([each, "raise"]) for each in (changed, gone))
         faults = FAULTS + ["outage"] * (self._rare and self._setup.errors)
         self._update(changed, gone, None if resumes else self._pick(faults, None, None, None))
 
@@ -105,7 +111,8 @@ class Sequence:
     def _attempt(self, ask, fault):
         """What an update returned or raised, and what its check was shown."""
         chance, commit, shown = self._chance, self._folders.last_commit(), []
-        script.order(self._folder, fault, chance.randint(5, 9))
+        after = chance.choice([0, 3]) if fault == "outage" else chance.randint(5, 9)
+        script.order(self._folder, fault, after)
         seconds = 0 if fault in ("kill", "retry") else chance.choice([0, 60])
         with pytest.MonkeyPatch.context() as patch, self._engine.saving_every(seconds):
 
@@ -135,15 +142,17 @@ class Sequence:
         commit, visible, held = folders.last_commit(), folders.visible(), script.plain(self._state)
         deaths = {*self._folder.glob("dead-*")}
 
+        import time; t0 = time.time()  # TEMP
         outcome, shown = self._attempt(ask, fault)
+        print('TOOK', round(time.time() - t0, 1))  # TEMP
 
         is_killed = {*self._folder.glob("dead-*")} != deaths
         run = self._run(ask, is_killed)
-        print(ask[1:], fault, f"{run.keys.total()} calls:", repr(outcome)[:150])
+        print(*ask[1:], fault, f"{run.keys.total()} calls:", repr(outcome)[:200], sep=", ")
         has_raised, is_new = isinstance(outcome, BaseException), folders.last_commit() != commit
         if refusal := next((each for each in may if has_raised and each in str(outcome)), None):
             assert isinstance(outcome, ValueError) and not run.keys and not is_new
-            met.add({oracle.CHANGED: CHANGED[0], oracle.GONE: GONE[0]}.get(refusal, refusal))
+            self._note_refusal(ask, refusal)
         else:
             if has_raised and not is_killed:
                 _require_foreseen(outcome, fault)
@@ -194,13 +203,13 @@ class Sequence:
         assert not must and isinstance(outcome, sf.CheckError) == (fault == "refusal")
         if fault == "refusal" or not run.is_calm:
             self._met.add(fault)
-        if any(not script.is_bad(row.key[0]) for row in run.failed):
-            self._met.add("outage")
+        if fault == "outage" and self._met >= {oracle.ALL_FAILED, "failed rows mended"}:
+            self._met.add(fault)
 
     def _commit(self, run, written):
         model, ask, (rows, failed) = self._oracle, run.ask, self._folders.listed()
         good = Counter(Row((row["id"], row["source"]), row["attempt"]) for row in rows)
-        self._note(run, good)
+        self._note_commit(run, good)
         model.committed(run, good, Counter((row["id"], row["source"]) for row in failed))
         assert (written.rows, written.failed_rows) == (len(rows), len(failed))
         assert written.computed_rows + written.reused_rows == ask.input.total()
@@ -208,7 +217,15 @@ class Sequence:
         assert least <= written.computed_rows <= (good & run.good).total() + run.failed.total()
         assert script.plain(written.state) == self._clean_state()
 
-    def _note(self, run, good):
+    def _note_refusal(self, ask, refusal):
+        model = self._oracle
+        if refusal == oracle.CHANGED:
+            refusal = UNPUBLISHED[0] if model.accepted in (None, ask.edition) else CHANGED[0]
+        elif refusal == oracle.GONE:
+            refusal = GONE[0] if model.keys - ask.input else UNPUBLISHED[1]
+        self._met.add(refusal)
+
+    def _note_commit(self, run, good):
         model, ask, met = self._oracle, run.ask, self._met
         if model.good and model.accepted != ask.edition:
             met.add(f"changed={ask.changed}")
