@@ -7,55 +7,62 @@ import random
 
 import pytest
 
-from sparkflow.commit.updating import stretches
 from tests import LONG
-from tests.engines.spark.parquet.test_verbs import either  # noqa: F401
+from tests.support.engines import CONNECT
+from tests.verbs.update.model.draws import EVERYTHING, USUAL, Draws
 from tests.verbs.update.model.inputs import OnSpark
-from tests.verbs.update.model.script import Setup
-from tests.verbs.update.model.sequences import EVERYTHING, RARE, Sequence
+from tests.verbs.update.model.sequences import Sequence
 from tests.verbs.update.model.standin import InProcess
 
 # Resources are used again after a write that raised, whose map nothing has reduced.
 pytestmark = pytest.mark.filterwarnings("ignore::sparkflow.SparkflowWarning")
 
 
-def drawn(chance, kind, **fixed):
-    options = {name: chance.random() < 0.5 for name in ("blocks", "errors", "chained", "filtered")}
-    return Setup(kind, **options | fixed)
-
-
-def play(sequence, steps, is_enough=lambda: True):
-    """Take so many steps, and up to 30 more until that is enough."""
-    for step in range(steps + 30):
-        if step >= steps and is_enough():
+def play(engine, draws, folder, kinds, steps):
+    """A sequence for each pair of a kind of input and whether rows fail, and more if need be."""
+    for number in range(40):
+        setup = draws.setup(*kinds[number % len(kinds)])
+        sequence = Sequence(engine, setup, folder / str(number), draws)
+        for _ in range(steps):
+            sequence.step()
+        for _ in range(steps if number >= len(kinds) - 1 else 0):
+            if draws.unmet:
+                sequence.step()
+        sequence.end()
+        if number >= len(kinds) - 1 and not draws.unmet:
             break
-        sequence.step()
-    sequence.end()
+    assert not draws.unmet
+
+
+EVERY_KIND = [("files", False), ("rows", True), ("files", True), ("rows", False)]
 
 
 @pytest.mark.once
 @pytest.mark.parametrize("seed", range(40 if LONG else 1))
-def test_many_sequences_without_a_jvm(seed, tmp_path, monkeypatch):
-    chance, met = random.Random(seed), set()
+def test_without_a_jvm(seed, tmp_path, monkeypatch):
     engine = InProcess(monkeypatch, random.Random(seed))
-    monkeypatch.setattr(stretches, "LEAST", 2)  # so that these few rows have stretches
-    monkeypatch.setattr("os.fsync", lambda descriptor: None)
-    for number in range(20):
-        setup = drawn(chance, "rows", errors=bool(number % 2))
-        play(Sequence(engine, setup, tmp_path / str(number), chance, met, rare=True), 20)
-        if number >= 3 and met == EVERYTHING | RARE:
-            break
-    assert met == EVERYTHING | RARE
+    play(engine, Draws(seed, EVERYTHING), tmp_path, EVERY_KIND, 20)
 
 
-@pytest.mark.parametrize("seed", range(10 if LONG else 1))
-@pytest.mark.spark
-def test_sequences_on_spark(either, seed, tmp_path):  # noqa: F811
-    chance, engine = random.Random(seed), OnSpark(either)
-    for number, kind in enumerate(["files", "rows"]):
-        met = set()
-        setup = drawn(chance, kind, errors=bool((seed + number) % 2))
-        sequence = Sequence(engine, setup, tmp_path / kind, chance, met, partition_by=[None, 'part'][number])
-        play(sequence, 6, lambda: met >= EVERYTHING)
-        assert met >= EVERYTHING
-from tests.verbs.update.test_model_overlaps import *  # TEMP
+def on_spark(spark, seed, folder, kinds):
+    if LONG:
+        play(OnSpark(spark), Draws(seed, EVERYTHING), folder, EVERY_KIND, 10)
+    else:
+        play(OnSpark(spark), Draws(seed, USUAL), folder, kinds, 6)
+
+
+@pytest.mark.parametrize("seed", range(5) if LONG else [0])
+def test_on_a_cluster(spark, seed, tmp_path):
+    on_spark(spark, seed, tmp_path, EVERY_KIND[:2])
+
+
+@CONNECT
+@pytest.mark.parametrize("seed", range(5, 10) if LONG else [5])
+def test_on_spark_connect(connect, seed, tmp_path):
+    on_spark(connect, seed, tmp_path, EVERY_KIND[:1:-1])
+
+
+@pytest.mark.contract
+def test_a_short_sequence(spark, tmp_path):
+    draws = Draws(0, {"kill", "killed work reused", "replace", "gone=drop"})
+    play(OnSpark(spark), draws, tmp_path, [("rows", False)], 3)

@@ -57,7 +57,7 @@ def test_the_choice_among_overlapping_pieces(spark, seed, tmp_path):
     assert 100 < len(fitting) < len(candidates) - 100
 
     frame = spark.sql(f"select explode(array{tuple(has.elements())}) id")
-    frame = frame.selectExpr("long(id) id").repartition(3)
+    frame = frame.selectExpr("bigint(id) id").repartition(3)
     with contextlib.closing(RowInput(frame_of(frame), [0], locate(tmp_path, "it"), "test")) as rows:
         unfit = rows.unfit(counted, candidates)
         chosen = [piece for piece in candidates if piece.id not in unfit]

@@ -26,9 +26,11 @@ class Folders:
         for place, name, rows in zip(self._places, ("data", "quarantine"), found, strict=False):
             for path in contents[name]["paths"]:
                 folder, _, file = path.rpartition("/")
-                (there,) = place.rglob(file.removesuffix(".parquet") + ".*")
+                if not (there := place / path).exists():
+                    (there,) = place.rglob(file.replace(".parquet", ".staged"))
                 part = {"part": int(folder.removeprefix("part="))} if folder else {}
-                rows += [row | part for row in pq.ParquetFile(there).read().to_pylist()]
+                table = pq.ParquetFile(there).read(use_threads=False)
+                rows += [row | part for row in table.to_pylist()]
         return found
 
     def visible(self):

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import sparkflow as sf
 from tests.verbs.update.jobs import saving_every
 
-_LEAST = 3  # of the last digits of the ids that pass the filter
+LEAST = 3  # of the last digits of the ids that pass the filter
 
 
 class Corpus:
@@ -21,15 +21,17 @@ class Corpus:
         self._files, self._removed = {}, {}  # the keys in each, by its name
         self.folder.mkdir()
         self._away.mkdir()
+        self.add(12)
+        self.add(8)
 
     def keys(self):
         every = (key for keys in self._files.values() for key in keys)
-        return Counter(key for key in every if not self._setup.filtered or key[0] % 10 >= _LEAST)
+        return Counter(key for key in every if not self._setup.filtered or key[0] % 10 >= LEAST)
 
     def changes(self):
         """The names of the methods that can be called now."""
         removable, restorable = len(self._files) > 1, bool(self._removed)
-        return ["add", "replace", *["remove"] * removable, *["restore"] * restorable]
+        return ["add", "replace", "move", *["remove"] * removable, *["restore"] * restorable]
 
     def add(self, rows=None):
         number = next(self._numbers)
@@ -40,8 +42,8 @@ class Corpus:
         ids = [id for id, _ in self._files[name] if self._chance.random() < 0.5]
         self._write(name, next(self._numbers), 6, ids)
 
-    def remove(self):
-        name = self._chance.choice(sorted(self._files))
+    def remove(self, newest=False):
+        name = [*self._files][-1] if newest else self._chance.choice(sorted(self._files))
         self._removed[name] = self._files.pop(name)
         (self.folder / name).rename(self._away / name)
 
@@ -76,7 +78,7 @@ class OnSpark:
 
     def frame(self, corpus, setup, chance):
         if setup.kind == "files":
-            filters = [("digit", ">=", _LEAST)] if setup.filtered else None
+            filters = [("digit", ">=", LEAST)] if setup.filtered else None
             return sf.read_parquet(self._spark, corpus.folder, filters=filters)
         ids = [id for id, _ in corpus.keys().elements()]
         chance.shuffle(ids)

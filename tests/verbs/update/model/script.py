@@ -16,7 +16,6 @@ from pyspark import TaskContext
 
 import sparkflow as sf
 from tests.files.outputs.samples import Killed
-from tests.support.clusters import Trace
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Setup:
     errors: bool = False  # whether rows fail into a quarantine, which rules out a Mergeable
     chained: bool = False  # whether an earlier map writes state too
     filtered: bool = False
+    partitioned: bool = False  # at first
 
 
 @dataclass(frozen=True)
@@ -49,29 +49,35 @@ def is_bad(id):
 
 def order(folder, fault=None, after=0):
     """Start a run's trace, and say what happens to its tasks after so many rows."""
-    Trace(folder / "calls").clear()
-    (folder / "calls.stumbled").unlink(missing_ok=True)
+    (folder / "calls").write_text("")
+    (folder / "retried").unlink(missing_ok=True)
     (draft := folder / "draft").write_text(json.dumps([fault, after, os.getpid()]))
     draft.replace(folder / "orders")
 
 
+def calls(folder):
+    """For each row that was called on: its id, its source, the attempt, and whether it failed."""
+    return [list(map(int, line.split())) for line in (folder / "calls").read_text().splitlines()]
+
+
 def _called(folder, ids, sources, may_fail):
     """Trace a call, unless it ends its worker. Gives its attempt's name, and whether it fails."""
-    task, trace = TaskContext.get(), Trace(Path(folder, "calls"))
+    task, trace, retried = TaskContext.get(), Path(folder, "calls"), Path(folder, "retried")
     fault, after, driver = json.loads(Path(folder, "orders").read_text())
-    fault = fault if len(trace.lines()) >= after else None
+    fault = fault if trace.read_text().count("\n") >= after else None
     dead = Path(folder, f"dead-{task.stageId()}")  # which also stops a task that outlives its job
-    if fault == "kill":
-        dead.touch()
-    if dead.exists() or (fault == "retry" and trace.first("stumbled")):
+    fault = "kill" if dead.exists() else fault
+    if fault == "kill" or (fault == "retry" and not retried.exists()):
+        (dead if fault == "kill" else retried).touch()
         if os.getpid() == driver:
             raise Killed
         os._exit(1)
     attempt = (task.stageId() * 1000 + task.partitionId()) * 10 + task.attemptNumber()
     fails = may_fail and (fault == "outage" or any(map(is_bad, ids)))
     if len(ids) == 1 or not fails:  # a block that fails is called again in parts
-        for id, source in zip(ids, sources, strict=True):
-            trace.add(id, source, attempt, int(fails))
+        rows = zip(ids, sources, strict=True)
+        with trace.open("a") as file:
+            file.write("".join(f"{id} {source} {attempt} {fails:d}\n" for id, source in rows))
     return attempt, fails
 
 

@@ -1,4 +1,4 @@
-"""Drawing the steps of the model test, taking each, and comparing the outcome with the oracle."""
+"""Taking each step of the model test, and comparing its outcome with the oracle."""
 
 import itertools
 from collections import Counter
@@ -10,85 +10,45 @@ import pytest
 import sparkflow as sf
 from sparkflow.files.stores.locating import Location
 from tests.files.outputs.samples import Killed
-from tests.support.clusters import Trace
 from tests.verbs.update.model import oracle, script
+from tests.verbs.update.model.draws import RESUMED, choices_that_count, name_of_refusal
 from tests.verbs.update.model.folders import Folders
 from tests.verbs.update.model.inputs import Corpus
 from tests.verbs.update.model.oracle import Ask, Oracle, Row, Run
 
-# What a sequence can meet. A choice is met only where it decides something, and a fault if it comes.
-INPUT = ["add", "remove", "replace", "restore"]
-EDITS = ["edit a helper", "edit a value", "edit the version"]
-CHANGED = ["changed=raise", "changed=redo", "changed=keep"]
-GONE = ["gone=raise", "gone=drop", "gone=keep"]
-FAULTS = ["refusal", "kill", "retry", "crash before the commit", "crash after the commit"]
-RESUMED = ["killed work reused", "finished work reused"]
-UNPUBLISHED = ["changed=raise for saved work", "gone=raise for saved work"]
-EVERYTHING = {*INPUT, *EDITS, *CHANGED, *GONE, *FAULTS, *RESUMED}
-RARE = {
-    *("edit partition_by", "undo an edit", "outage", "failed rows mended", "nothing to do"),
-    *("move", *UNPUBLISHED),
-    *("same resources", "loaded resources", oracle.CANNOT_REDO, oracle.ALL_FAILED),
-}
 _CHANGES = ("writing", "_link", "_move", "mark", "_remove", "make_folder", "make_room")
 
 
 class Sequence:
-    """One output's life. It prefers steps that are not in `met`, and adds to that as it goes."""
+    """One output's life. What its steps really come to is added to those that `draws` has met."""
 
-    def __init__(self, engine, setup, folder, chance, met, *, rare=False, partition_by=None):
+    def __init__(self, engine, setup, folder, draws):
         print(setup)
         folder.mkdir()
-        self._engine, self._setup, self._folder, self._chance = engine, setup, folder, chance
-        self._met, self._rare = met, rare
-        self._corpus, self._folders = Corpus(folder, setup, chance), Folders(folder, setup.errors)
-        self._editions, self._oracle = [script.Edition(partition_by=partition_by)], Oracle()
+        self._engine, self._setup, self._folder, self._draws = engine, setup, folder, draws
+        self._chance, self._met = draws.chance, draws.met
+        self._corpus, self._oracle = Corpus(folder, setup, draws.chance), Oracle()
+        self._folders = Folders(folder, setup.errors)
+        self._edition = script.Edition(partition_by="part" if setup.partitioned else None)
         self._state, self._is_in_place = None, True
-        self._corpus.add(12)
-        self._corpus.add(8)
-
-    def _pick(self, options, *usual):
-        unmet = [each for each in options if each not in self._met]
-        return self._chance.choice(unmet or [*options, *usual])
 
     def step(self):
         """Change the input or the script, or neither, and run an update that may go wrong."""
-        model, met = self._oracle, self._met
-        resumes = model.pending and self._chance.random() < 0.5
-        if model.pending and not met.issuperset(RESUMED):
-            resumes |= RESUMED[model.pending[-1].is_whole] not in met
-        if not resumes and (model.accepted or self._rare):
-            changes = self._corpus.changes() + ["move"] * self._rare
-            self._change_input(self._pick(changes, "add", None, None))
-            rare = ["edit partition_by", "undo an edit"] * self._rare
-            self._edit(self._pick(EDITS + rare, *[None] * 9))
-        # Those that raise are drawn less often, since they leave nothing to check.
-        changed = self._pick(CHANGED, *CHANGED[1:] * 2).partition("=")[2]
-        gone = self._pick(GONE, *GONE[1:] * 2, GONE[1]).partition("=")[2]
-        if self._rare and model.pending and not resumes:
-            changed, gone = (self._chance.choice([each, "raise"]) for each in (changed, gone))
-        faults = FAULTS + ["outage"] * (self._rare and self._setup.errors)
-        self._update(changed, gone, None if resumes else self._pick(faults, None, None, None))
-
-    def _change_input(self, change):
-        if change is not None:
-            print(change)
-            getattr(self._corpus, change)()
-            self._met.add(change)
-
-    def _edit(self, edit):
-        if edit is None:
-            return
-        last = self._editions[-1]
-        edited = {
-            "edit a helper": replace(last, is_odd=not last.is_odd),
-            "edit a value": replace(last, factor=last.factor + 1),
-            "edit the version": replace(last, version=last.version + 1),
-            "edit partition_by": replace(last, partition_by=None if last.partition_by else "part"),
-            "undo an edit": self._editions[-2:][0],
-        }
-        self._editions.append(edited[edit])
-        self._met.add(edit)
+        draws, model, corpus = self._draws, self._oracle, self._corpus
+        fault = None
+        if model.pending and draws.regrets():
+            if model.accepted not in (None, self._edition):
+                self._edition = model.accepted
+            elif "remove" in corpus.changes():
+                corpus.remove(newest=True)
+        elif not (model.pending and draws.resumes(model.pending[-1])):
+            fault = draws.fault(self._setup)
+            if model.accepted or model.pending:
+                draws.change(corpus)
+                self._edition = draws.edited(self._edition)
+            if fault in ("kill", "retry"):
+                corpus.add(14)  # so that there are calls to interrupt
+        self._update(draws.ask(model, corpus.keys(), self._edition), fault)
 
     def _resources(self):
         """New ones as a new process has, those of the last run, or those that are stored."""
@@ -102,7 +62,7 @@ class Sequence:
         return script.resources(self._setup)
 
     def _write(self, state, folders, **options):
-        setup, edition = self._setup, self._editions[-1]
+        setup, edition = self._setup, self._edition
         frame = self._engine.frame(self._corpus, setup, self._chance)
         mapped = script.mapped(frame, state, setup, edition, self._folder)
         options |= {"quarantine": folders.quarantine, "partition_by": edition.partition_by}
@@ -111,7 +71,7 @@ class Sequence:
     def _attempt(self, ask, fault):
         """What an update returned or raised, and what its check was shown."""
         chance, commit, shown = self._chance, self._folders.last_commit(), []
-        after = chance.choice([0, 3]) if fault == "outage" else chance.randint(5, 9)
+        after = chance.choice([0, 3]) if fault == "outage" else chance.randint(5, 7)
         script.order(self._folder, fault, after)
         seconds = 0 if fault in ("kill", "retry") else chance.choice([0, 60])
         with pytest.MonkeyPatch.context() as patch, self._engine.saving_every(seconds):
@@ -121,7 +81,9 @@ class Sequence:
                 if fault == "crash before the commit":
                     _crash(patch, chance.randrange(12), lambda: True)
                 if fault == "crash after the commit":
-                    steps = chance.randrange(chance.choice([5, 20, 60]))
+                    steps = chance.randrange(
+                        chance.choice([5, 20, 60]) if fault in self._met else 10
+                    )
                     _crash(patch, steps, lambda: self._folders.last_commit() != commit)
                 return fault != "refusal"
 
@@ -134,17 +96,14 @@ class Sequence:
                 outcome = error
         return outcome, shown
 
-    def _update(self, changed, gone, fault):
+    def _update(self, ask, fault):
         model, folders, met = self._oracle, self._folders, self._met
-        ask = Ask(self._corpus.keys(), self._editions[-1], changed, gone)
         must, may = model.refusals(ask)
         self._state = self._resources()
         commit, visible, held = folders.last_commit(), folders.visible(), script.plain(self._state)
         deaths = {*self._folder.glob("dead-*")}
 
-        import time; t0 = time.time()  # TEMP
         outcome, shown = self._attempt(ask, fault)
-        print('TOOK', round(time.time() - t0, 1))  # TEMP
 
         is_killed = {*self._folder.glob("dead-*")} != deaths
         run = self._run(ask, is_killed)
@@ -152,7 +111,7 @@ class Sequence:
         has_raised, is_new = isinstance(outcome, BaseException), folders.last_commit() != commit
         if refusal := next((each for each in may if has_raised and each in str(outcome)), None):
             assert isinstance(outcome, ValueError) and not run.keys and not is_new
-            self._note_refusal(ask, refusal)
+            met.add(name_of_refusal(model, ask, refusal))
         else:
             if has_raised and not is_killed:
                 _require_foreseen(outcome, fault)
@@ -183,10 +142,9 @@ class Sequence:
 
     def _run(self, ask, is_killed):
         calls = [Counter(), Counter()]
-        for line in Trace(self._folder / "calls").lines():
-            id, source, attempt, failed = map(int, line)
+        for id, source, attempt, failed in script.calls(self._folder):
             calls[failed][Row((id, source), attempt)] += 1
-        is_retried = (self._folder / "calls.stumbled").exists()
+        is_retried = (self._folder / "retried").exists()
         return Run(ask, *calls, not is_killed, not (is_killed or is_retried))
 
     def _check_end(self, run, outcome, fault, is_killed):
@@ -217,20 +175,9 @@ class Sequence:
         assert least <= written.computed_rows <= (good & run.good).total() + run.failed.total()
         assert script.plain(written.state) == self._clean_state()
 
-    def _note_refusal(self, ask, refusal):
-        model = self._oracle
-        if refusal == oracle.CHANGED:
-            refusal = UNPUBLISHED[0] if model.accepted in (None, ask.edition) else CHANGED[0]
-        elif refusal == oracle.GONE:
-            refusal = GONE[0] if model.keys - ask.input else UNPUBLISHED[1]
-        self._met.add(refusal)
-
     def _note_commit(self, run, good):
-        model, ask, met = self._oracle, run.ask, self._met
-        if model.good and model.accepted != ask.edition:
-            met.add(f"changed={ask.changed}")
-        if model.keys - ask.input:
-            met.add(f"gone={ask.gone}")
+        model, met = self._oracle, self._met
+        met.update(choices_that_count(model, run.ask))
         met.update(RESUMED[each.is_whole] for each in model.pending if each.good & good)
         if oracle.keys_of(run.good) & model.failed:
             met.add("failed rows mended")
@@ -252,13 +199,13 @@ class Sequence:
 
     def end(self):
         """Bring the output up to date, and compare it with a real overwrite."""
-        if not all(script.is_bad(id) for id, _ in self._oracle.failed) or any(
-            not script.is_bad(row.key[0]) for run in self._oracle.pending for row in run.failed
-        ):
-            self._edit("edit the version")  # since an outage's scattered rows stay failed
-        self._corpus.add(12)
-        self._update("redo", "drop", None)
-        assert not self._oracle.pending
+        model = self._oracle
+        failed = [*model.failed, *(row.key for run in model.pending for row in run.failed)]
+        if not all(script.is_bad(id) for id, _ in failed):  # an outage's scattered rows stay failed
+            self._edition = replace(self._edition, version=-1)
+        self._corpus.add(14)
+        self._update(Ask(self._corpus.keys(), self._edition, "redo", "drop"), None)
+        assert model.accepted == self._edition and not model.pending
         clean = Folders(self._folder / "clean", self._setup.errors)
         script.order(self._folder)
         written = self._write(script.resources(self._setup), clean, mode="overwrite")
