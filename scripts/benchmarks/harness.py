@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import threading
 import time
@@ -82,6 +83,24 @@ def compare(
         ratio = "" if name == first else f"  {seconds / medians[first]:6.2f}x the time of {first}"
         print(f"    {name:<34}{seconds:9.4f} s{ratio}", flush=True)
     return medians
+
+
+def in_turn(
+    contenders: dict[str, Callable[[], Any]],
+    rounds: int,
+    before: Callable[[], None] = lambda: None,
+) -> dict[str, float]:
+    """Each one's median seconds, for jobs whose every run counts. `before` prepares a round.
+
+    Every other round goes backwards, so that none gains by its place.
+    """
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for number in range(rounds):
+        before()
+        for name in reversed(contenders) if number % 2 else contenders:
+            os.sync()
+            times[name].append(_timed(contenders[name])[0])
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
 class Peaks:

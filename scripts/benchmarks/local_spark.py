@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -17,22 +18,33 @@ from pyspark.sql import functions as F
 import sparkflow as sf
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="sparkflow-bench-")
+_QUIET = {
+    "spark.log.level": "ERROR",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+}
 
 
 @functools.cache
 def spark() -> SparkSession:
-    """`local[2]`, with room for the peers' broadcasts."""
-    settings = {
+    """`local[2]`, with room for the peers' broadcasts, unless the workload has a `cluster`."""
+    if (active := SparkSession.getActiveSession()) is not None:
+        return active
+    settings = _QUIET | {
         "spark.driver.memory": "8g",
         "spark.driver.maxResultSize": "4g",
-        "spark.log.level": "ERROR",
         "spark.sql.shuffle.partitions": "4",
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
     }
     session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
     atexit.register(session.stop)
     return session
+
+
+def cluster() -> SparkSession:
+    """A Spark whose executors are apart from the driver, unless `BENCHMARK_MASTER` says not."""
+    master = os.environ.get("BENCHMARK_MASTER", "local-cluster[2,1,1024]")
+    print(f"  {master}, with the default 1 GB heaps")
+    return SparkSession.builder.master(master).config(map=_QUIET).getOrCreate()
 
 
 def apart(name: str) -> None:

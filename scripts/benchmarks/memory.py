@@ -9,6 +9,7 @@ from pyspark.sql import SparkSession
 
 import sparkflow as sf
 from benchmarks.harness import Peaks, workload
+from benchmarks.local_spark import cluster
 
 _KEYS, _WIDTH = 4_000_000, 32
 _TABLE_BYTES = _KEYS * _WIDTH * 4
@@ -41,9 +42,5 @@ def _reduce_twice(spark: SparkSession) -> None:
 @workload
 def driver_peak() -> None:
     """Reduce a 512 MB table (4M keys of 32 floats), and give the driver's peak resident memory."""
-    master = os.environ.get("BENCHMARK_MASTER", "local-cluster[2,1,1024]")
-    settings = {"spark.log.level": "ERROR", "spark.ui.enabled": "false"}
-    settings["spark.ui.showConsoleProgress"] = "false"
-    print(f"  {master}, with the default 1 GB heaps")
-    with SparkSession.builder.master(master).config(map=settings).getOrCreate() as spark:
+    with cluster() as spark:
         _reduce_twice(spark)

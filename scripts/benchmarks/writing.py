@@ -44,9 +44,10 @@ def _scored(job: Job, source: Path, *, ordinary: bool):
     return verb(score, frame, feed_dict=fed, schema=f"score {kind}"), totals
 
 
-def _sf_write(job: Job, source: Path, target: Path, *, ordinary=False, by=None) -> np.ndarray:
+def sf_write(job: Job, source: Path, target: Path, *, ordinary=False, **options) -> np.ndarray:
+    """Do a job with some `options` of `sf.write`, and give its totals."""
     mapped, totals = _scored(job, source, ordinary=ordinary)
-    written = sf.write(mapped, target, {"totals": totals}, partition_by=by, compression=COMPRESSION)
+    written = sf.write(mapped, target, {"totals": totals}, compression=COMPRESSION, **options)
     return by_key(*written.state["totals"].export())
 
 
@@ -58,8 +59,13 @@ def _write_and_reduce(job: Job, source: Path, target: Path, *, ordinary=False) -
 
 def _built_ins(job: Job, source: Path, target: Path) -> np.ndarray:
     """The totals come from two columns of the new files, which spares computing `score` again."""
-    scored = spark().read.parquet(str(source)).withColumn("score", F.expr(job.expression))
-    scored.write.parquet(str(target), compression=COMPRESSION)
+    rows = spark().read.parquet(str(source)).withColumn("score", F.expr(job.expression))
+    rows.write.parquet(str(target), compression=COMPRESSION)
+    return grouped(target)
+
+
+def grouped(target: Path) -> np.ndarray:
+    """The totals of an output, by Spark's `groupBy`."""
     totals = spark().read.parquet(str(target)).groupBy("key").sum("score").collect()
     return by_key(*zip(*totals, strict=True))
 
@@ -140,7 +146,7 @@ def _compare(title: str, job: Job, ways: dict[str, Way]) -> dict[str, Callable[[
 def _against_all(job: Job) -> None:
     outside = daft_ways(job) | {"pyarrow, two processes": on_pyarrow}
     inside = {"mapped.write and reduce": _write_and_reduce, "Spark's built-ins": _built_ins}
-    _compare("from sf.read_parquet", job, {"sparkflow": _sf_write} | inside | outside)
+    _compare("from sf.read_parquet", job, {"sparkflow": sf_write} | inside | outside)
 
 
 @workload
@@ -164,7 +170,7 @@ def write_text() -> None:
 @workload
 def write_ordinary() -> None:
     """Those three jobs from `spark.read.parquet`, so that the rows come through the JVM."""
-    ways = {"sparkflow": _sf_write, "mapped.write and reduce": _write_and_reduce}
+    ways = {"sparkflow": sf_write, "mapped.write and reduce": _write_and_reduce}
     ordinary = {name: functools.partial(way, ordinary=True) for name, way in ways.items()}
     for job in (NARROW, WIDE, TEXT):
         _compare("from an ordinary frame", job, ordinary)
@@ -194,10 +200,10 @@ def write_tenfold() -> None:
         assert ds.dataset(large.folder).count_rows() == 10 * NARROW.rows
 
     contenders = {
-        name: _contender(name, _apart(name, _sf_write), NARROW, source)
+        name: _contender(name, _apart(name, sf_write), NARROW, source)
         for name, source in sources.items()
     }
-    small = _small(NARROW, dict.fromkeys(sources, _sf_write))
+    small = _small(NARROW, dict.fromkeys(sources, sf_write))
     compare("rows", contenders, same=same, tidy=_tidy, small=small)
     _print_peaks(contenders)
 
@@ -205,5 +211,6 @@ def write_tenfold() -> None:
 @workload
 def write_partitions() -> None:
     """Write 8 million rows to one folder, and to one for each of 3,000 values in random order."""
-    ways = {"one folder": _sf_write, f"{SHOPS:,} folders": functools.partial(_sf_write, by="shop")}
+    by_shop = functools.partial(sf_write, partition_by="shop")
+    ways = {"one folder": sf_write, f"{SHOPS:,} folders": by_shop}
     _print_peaks(_compare("by shop", SALES, ways))

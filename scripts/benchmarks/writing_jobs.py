@@ -5,6 +5,7 @@ Workers import this module for its functions, so it starts nothing.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-FILES, KEYS, SHOPS = 8, 1000, 3000
+KEYS, SHOPS = 1000, 3000
 COMPRESSION = "snappy"
 _WORDS, _VOCABULARY = 80, 50_000
 
@@ -30,17 +31,20 @@ class Job:
     function: Callable
     by_rows: bool
     expression: str  # the same function in Spark SQL
+    files: int = 8
 
     def make_input(self, folder: Path) -> Path:
         """Write the input's files to a new folder."""
         folder.mkdir()
-        rows = self.rows // FILES
-        for number in range(FILES):
-            random = np.random.default_rng(number)
-            columns = {"id": np.arange(rows) + number * rows, "key": random.integers(0, KEYS, rows)}
-            table = pa.table(columns | self.others(random, rows))
-            pq.write_table(table, folder / f"{number}.parquet")
+        for number in range(self.files):
+            self.add_file(folder, number)
         return folder
+
+    def add_file(self, folder: Path, number: int) -> None:
+        """Write one file of the input. Those past its last have as many rows, with new ids."""
+        rows, random = self.rows // self.files, np.random.default_rng(number)
+        columns = {"id": np.arange(rows) + number * rows, "key": random.integers(0, KEYS, rows)}
+        pq.write_table(pa.table(columns | self.others(random, rows)), folder / f"{number}.parquet")
 
 
 def _scaled(x):
@@ -69,12 +73,16 @@ def _mixed(random, rows):
     )
 
 
-def _documents(random, rows):
+@functools.cache
+def _vocabulary():
     spelling = np.random.default_rng(0)
     letters = spelling.integers(ord("a"), ord("z") + 1, (_VOCABULARY, 9), np.uint8)
     lengths = spelling.integers(2, 10, _VOCABULARY)
-    known = pa.array([bytes(word[:n]).decode() for word, n in zip(letters, lengths, strict=True)])
-    words = known.take(random.zipf(1.2, rows * _WORDS) % _VOCABULARY)
+    return pa.array([bytes(word[:n]).decode() for word, n in zip(letters, lengths, strict=True)])
+
+
+def _documents(random, rows):
+    words = _vocabulary().take(random.zipf(1.2, rows * _WORDS) % _VOCABULARY)
     lists = pa.ListArray.from_arrays(np.arange(0, len(words) + 1, _WORDS), words)
     return {"text": pc.utf8_capitalize(pc.binary_join(lists, " "))}
 
