@@ -112,7 +112,7 @@ def update_nothing() -> None:
     ours()
     scripts = {DIRECT: ours, ANTI_JOIN: ours.as_anti_join()}
     touched = {name: _touched(script) for name, script in scripts.items()}
-    for name, took in in_turn(scripts, 3).items():
+    for name, took in in_turn(scripts, 1).items():
         show(name, f"{took:6.2f} s; {touched[name]}")
     check(scripts.values(), job, source)
 

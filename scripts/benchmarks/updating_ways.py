@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import shutil
 import tempfile
@@ -21,6 +22,9 @@ from benchmarks.writing_jobs import COMPRESSION, Job, by_key
 
 SCALE = float(os.environ.get("BENCHMARK_SCALE", "1"))  # under 1, for a quick trial
 DIRECT, ORDINARY, ANTI_JOIN = "update, sf.read_parquet", "update, ordinary frame", "anti-join"
+
+# Hundreds of updates would each say how much is done already.
+logging.getLogger("sparkflow").addFilter(lambda record: "left to do" not in record.getMessage())
 
 
 def anti_join(job: Job, source: Path, target: Path, *, spread: bool = False) -> np.ndarray:
