@@ -134,7 +134,9 @@ def _updated(times: int) -> Script:
 @workload
 def update_often() -> None:
     """The 300th update with one new file of 1,000 rows against the 30th, and the hidden folder."""
-    early, late = counts = [max(int(count * SCALE), _AROUND + 1) for count in (30, 300)]
+    early = max(int(30 * SCALE), _AROUND + 1)
+    late = max(int(300 * SCALE), early + 1)
+    counts = early, late
     ours = {count: _updated(count - _AROUND) for count in counts}
     peers = {count: script.as_anti_join() for count, script in ours.items()}
     sides = {DIRECT: ours, ANTI_JOIN: peers}

@@ -29,7 +29,7 @@ def _log(target: Path) -> Path:
 
 
 def _run(name: str, source: Path, target: Path) -> Script:
-    spark().conf.set("spark.sparkflow.write.saveSeconds", _SAVE_SECONDS)
+    spark().conf.set("spark.sparkflow.write.saveSeconds", str(_SAVE_SECONDS))
     job = replace(_JOB, function=functools.partial(logged, str(_log(target))))
     script = Script(WAYS[name], job, source, target)
     script()
