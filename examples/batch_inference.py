@@ -1,13 +1,15 @@
 """Embed each line of some text with a model that each Python worker loads once.
 
-The same pass counts the lines that failed, and makes a histogram of line lengths. By default it
-embeds the start of the language reference that comes with Python, with all-MiniLM-L6-v2 by
-Sentence Transformers (Apache-2.0), in Xenova's ONNX export.
+The same pass counts the lines that failed, and makes a histogram of line lengths. After Ctrl-C or a
+kill, the same command carries on from the work that was saved. If lines were added, it embeds only
+those. By default it embeds the start of the language reference that comes with Python, with
+all-MiniLM-L6-v2 by Sentence Transformers (Apache-2.0), in Xenova's ONNX export.
 """
 
 from __future__ import annotations
 
 import argparse
+import hashlib
 import importlib.util
 import json
 import sys
@@ -23,15 +25,11 @@ import sparkflow as sf
 MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256  # what the default model is meant for; longer lines are cut
 EDGES = np.array([8, 16, 32, 64, 128, MAX_TOKENS])  # the most tokens in each bin but the last
-BATCH = 32
+BLOCK, BATCH = 128, 16  # lines. Work is saved only between blocks, so those are short
 
 
-@sf.cached
-def load_model(model: str):
-    """From a folder or the Hugging Face Hub: a tokenizer, a network, the ids that are no word."""
-    import onnxruntime
-    import tokenizers
-
+def model_files(model: str) -> tuple[Path, Path]:
+    """The tokenizer and the weights, from a folder or the Hugging Face Hub."""
     if Path(model).is_dir():
         words, weights = Path(model, "tokenizer.json"), Path(model, "onnx/model.onnx")
         weights = weights if weights.exists() else Path(model, "model.onnx")
@@ -41,7 +39,27 @@ def load_model(model: str):
         from huggingface_hub import hf_hub_download
 
         words, weights = (hf_hub_download(model, f) for f in ("tokenizer.json", "onnx/model.onnx"))
-    spec = json.loads(Path(words).read_text("utf-8")) | {"padding": None, "truncation": None}
+    return Path(words), Path(weights)
+
+
+def model_version(model: str) -> str:
+    """An update sees the model's name, but not what its files hold. This digest stands for that."""
+    digest = hashlib.sha256()
+    for path in model_files(model):
+        with path.open("rb") as file:
+            while chunk := file.read(2**20):
+                digest.update(chunk)
+    return digest.hexdigest()
+
+
+@sf.cached
+def load_model(model: str):
+    """A tokenizer, a network, and the ids that are no word."""
+    import onnxruntime
+    import tokenizers
+
+    words, weights = model_files(model)
+    spec = json.loads(words.read_text("utf-8")) | {"padding": None, "truncation": None}
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
     if hasattr(tokenizer, "compile"):  # since tokenizers 1.0
         tokenizer = tokenizer.compile()
@@ -65,8 +83,8 @@ def mean_pooled(network, batch: list[list[int]]) -> np.ndarray:
     return total / np.linalg.norm(total, axis=1, keepdims=True)
 
 
-def embed_lines(lines: DataFrame, model: str, output: str) -> tuple[int, np.ndarray]:
-    """Write the lines with unit vectors. Gives the number of errors, and the histogram."""
+def embed_lines(lines: DataFrame, model: str, output: Path):
+    """Write the lines with unit vectors, and with them the number of errors and the histogram."""
     errors = sf.Variable(0, merge="sum")
     histogram = sf.Variable(np.zeros(len(EDGES) + 1, np.int64), merge="sum")
 
@@ -88,10 +106,16 @@ def embed_lines(lines: DataFrame, model: str, output: str) -> tuple[int, np.ndar
                 vectors[row] = vector
         return {"embedding": pa.array(vectors, pa.list_(pa.float32()))}
 
-    embedded = sf.map_blocks(embed, lines, schema="embedding array<float>", block_size=1024)
-    embedded.write.mode("overwrite").parquet(output)
-    sf.reduce([errors, histogram], embedded)
-    return int(errors.value), histogram.value
+    embedded = sf.map_blocks(embed, lines, schema="embedding array<float>", block_size=BLOCK)
+    return sf.write(
+        embedded,
+        output,
+        {"errors": errors, "histogram": histogram},
+        mode="update",
+        version=model_version(model),
+        changed="redo",  # with another model or edited code, every line is embedded again
+        gone="drop",  # the output has just the lines that the input has now
+    )
 
 
 def check_model(model: str) -> None:
@@ -124,6 +148,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--model", default=MODEL, help="a name on the Hub, or a folder that every worker has"
     )
+    parser.add_argument(
+        "--save-seconds", type=float, default=10, help="how often each task saves its work"
+    )
     arguments = parser.parse_args(argv)
     folder = Path(arguments.model).expanduser()
     model = str(folder.resolve()) if folder.is_dir() else arguments.model
@@ -131,12 +158,14 @@ def main(argv: list[str] | None = None) -> None:
     rows = arguments.output / "embeddings.parquet"
 
     with spark_session("batch_inference") as spark:
+        spark.conf.set("spark.sparkflow.write.saveSeconds", str(arguments.save_seconds))
         if arguments.paths:
             lines = read_text(spark, arguments.paths)
         else:
             lines = spark.createDataFrame([(t,) for t in python_manual()[:500]], "text string")
-        report(*embed_lines(lines, model, str(rows)))
-    print(f"Wrote {rows}")
+        written = embed_lines(lines, model, rows)
+    report(int(written.state["errors"]), written.state["histogram"])
+    print(f"Wrote {rows}: computed {written.computed_rows:,} lines, reused {written.reused_rows:,}")
 
 
 if __name__ == "__main__":
@@ -144,3 +173,6 @@ if __name__ == "__main__":
         main()
     except (InputError, sf.SparkflowError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to carry on.", file=sys.stderr)
+        sys.exit(130)

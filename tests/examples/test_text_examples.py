@@ -1,4 +1,8 @@
 import importlib
+import os
+import re
+import signal
+import subprocess
 import sys
 
 import numpy as np
@@ -7,6 +11,7 @@ import pytest
 from pyspark import cloudpickle
 
 import sparkflow as sf
+from tests.support import clusters
 from tests.support.clusters import ROOT
 
 
@@ -90,7 +95,11 @@ def test_embeddings_with_errors_and_a_histogram(spark, inference, model, tmp_pat
     lines = ["A man is eating food.", "A man eats a piece of bread.", "Stocks fell on Monday."]
     lines += ["word " * 299 + "word", "🙂🙂"]
     (tmp_path / "a.txt").write_text("\n".join(lines), "utf-8")
-    inference.main([str(tmp_path / "a.txt"), "--output", str(tmp_path)])
+    spark.range(3).write.parquet(str(tmp_path / "embeddings.parquet"))  # which it replaces
+    try:
+        inference.main([str(tmp_path / "a.txt"), "--output", str(tmp_path)])
+    finally:
+        spark.conf.unset("spark.sparkflow.write.saveSeconds")
 
     rows = written(tmp_path / "embeddings.parquet")
     assert rows[lines[-1]] is None
@@ -108,6 +117,50 @@ def test_embeddings_with_errors_and_a_histogram(spark, inference, model, tmp_pat
         assert figure in report
 
 
+@pytest.mark.once
+@pytest.mark.own_spark
+def test_after_ctrl_c_the_same_command_carries_on(no_spark, inference, model, tmp_path):
+    lines = [f"Parcel {number} came late." for number in range(1980)] + ["🙂🙂"] * 20
+    (tmp_path / "a.txt").write_text("\n".join(lines[::2] + lines[1::2]), "utf-8")
+    output = tmp_path / "embeddings.parquet"
+    command = [sys.executable, inference.__file__, tmp_path / "a.txt", "--output", tmp_path]
+    command += ["--save-seconds", "0"]
+    clusters.prepare_environment()
+    environment = os.environ | {
+        "PYSPARK_SUBMIT_ARGS": "--master local[1] --conf spark.ui.enabled=false pyspark-shell",
+        "SPARK_SUBMIT_OPTS": clusters.QUICK_JVM,
+    }
+    options = {"env": environment, "text": True, "cwd": tmp_path}
+
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, start_new_session=True, **options
+    ) as run:
+        try:
+            clusters.wait_until(
+                lambda: run.poll() is not None or any(output.glob("_sparkflow/_pieces/*.record")),
+                "a saved piece",
+            )
+            os.killpg(run.pid, signal.SIGINT)  # as a terminal does
+            said = run.communicate(timeout=60)[1]
+        finally:
+            clusters.kill_family(run)
+    assert run.returncode == 130 and "Run the same command" in said and "Traceback" not in said
+    assert not any(output.glob("*.parquet"))
+
+    report = subprocess.check_output(command, **options).replace(",", "")
+    computed, reused = map(int, re.search(r"computed (\d+) lines reused (\d+)", report).groups())
+    assert computed > 0 and reused > 0 and computed + reused == len(lines)
+    assert "1980 lines embedded\n20 errors" in report
+    assert sorted(pyarrow.parquet.read_table(output)["text"].to_pylist()) == sorted(lines)
+    tokenizer, network, _ = model
+    lengths = [len(tokenizer.encode(line).ids) for line in lines]
+    histogram = np.bincount(np.searchsorted(inference.EDGES, lengths), minlength=7)
+    assert sf.load(output)["histogram"].value.tolist() == histogram.tolist()
+    rows, some = written(output), lines[:1980:99]
+    vectors = inference.mean_pooled(network, [tokenizer.encode(line).ids for line in some])
+    np.testing.assert_allclose([rows[line] for line in some], vectors, atol=1e-5)
+
+
 def test_a_model_from_a_folder(inference, model, tmp_path):
     from huggingface_hub import hf_hub_download
 
@@ -119,6 +172,12 @@ def test_a_model_from_a_folder(inference, model, tmp_path):
     _, network, _ = inference.load_model(str(tmp_path))
     ids = [model[0].encode("tea").ids]
     assert (inference.mean_pooled(network, ids) == inference.mean_pooled(model[1], ids)).all()
+
+    version = inference.model_version(inference.MODEL)
+    assert inference.model_version(str(tmp_path)) == version
+    (tmp_path / "model.onnx").unlink()
+    (tmp_path / "model.onnx").write_bytes(b"other weights")
+    assert inference.model_version(str(tmp_path)) != version
 
 
 def test_without_the_extra_it_says_what_to_install(inference, monkeypatch):
