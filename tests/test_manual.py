@@ -1,5 +1,6 @@
 """The manual's code runs, its jobs print what it says, and its reference has every public name."""
 
+import functools
 import inspect
 import re
 import shutil
@@ -49,20 +50,39 @@ def run(code, name, names, folder):
     exec(compile(code.replace('"out/', f'"{folder}/'), name, "exec"), names)
 
 
-def check_job(title, spark, folder, capsys):
-    """Runs a job with nothing but the shell's `spark`, and compares what it prints."""
-    (code,), (printed,) = blocks_of(JOBS[title], "python"), blocks_of(JOBS[title], "text")
+def run_job(title, spark, folder, capsys):
+    """Runs a job with nothing but the shell's `spark`, and gives what it prints."""
+    (code,) = blocks_of(JOBS[title], "python")
     with sf.Session():
         run(code, title, {"__name__": "__main__", "spark": spark}, folder)
-    assert capsys.readouterr().out == printed
+    return capsys.readouterr().out
+
+
+def check_job(title, spark, folder, capsys):
+    assert [run_job(title, spark, folder, capsys)] == blocks_of(JOBS[title], "text")
 
 
 TRAINING, STREAM = "Train in a loop that can resume", "Count each batch of a stream once"
+INFERENCE = "Score rows with a model, and resume after a kill"
 
 
 @pytest.mark.parametrize("title", [title for title in JOBS if title not in (TRAINING, STREAM)])
 def test_a_job_prints_what_the_page_says(title, spark, tmp_path, capsys):
     check_job(title, spark, tmp_path, capsys)
+
+
+def test_the_inference_job_resumes(spark, tmp_path, capsys, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sf, "write", functools.partial(sf.write, check=lambda written: False))
+        with pytest.raises(sf.CheckError):
+            run_job(INFERENCE, spark, tmp_path, capsys)
+    first, _ = sorted(tmp_path.glob("scores/_sparkflow/_pieces/*.record"))
+    first.unlink()  # as if it had stopped when only one of its two tasks had saved
+    for computed in (500, 0):
+        assert run_job(INFERENCE, spark, tmp_path, capsys).splitlines() == [
+            "rows with each label: [400, 300, 300]",
+            f"computed {computed} rows, and reused {1000 - computed}",
+        ]
 
 
 def test_the_training_job_resumes(spark, tmp_path, capsys):
