@@ -12,6 +12,7 @@ import argparse
 import hashlib
 import importlib.util
 import json
+import logging
 import sys
 from pathlib import Path
 
@@ -169,6 +170,8 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    # Py4J would log a traceback for Ctrl-C, which is no fault here.
+    logging.getLogger().addFilter(lambda record: "KeyboardInterrupt" not in record.getMessage())
     try:
         main()
     except (InputError, sf.SparkflowError) as error:
