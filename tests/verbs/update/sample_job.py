@@ -1,12 +1,10 @@
-"""The job that wrote the stored sample. `python -m` with a new folder writes another.
+"""The job that wrote the stored sample. `write` makes another in a new folder.
 
 Each output has one commit, and then the saved pieces of a second run that its check refused.
 """
 
 import contextlib
 import os
-import sys
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -68,10 +66,10 @@ def update(spark, folder, kind, **options):
     )
 
 
-if __name__ == "__main__":
-    session, top = SparkSession.builder.master("local[1]").getOrCreate(), Path(sys.argv[1])
-    for number in range(2):
-        put(top, number)
-        for known_by in ("files", "rows"):
+def write(folder):
+    spark = SparkSession.builder.master("local[1]").getOrCreate()
+    for night in range(2):
+        put(folder, night)
+        for kind in ("files", "rows"):
             with contextlib.suppress(sf.CheckError):
-                update(session, top, known_by, check=lambda written: written.reused_rows == 0)
+                update(spark, folder, kind, check=lambda written: written.reused_rows == 0)
