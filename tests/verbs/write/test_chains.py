@@ -13,6 +13,7 @@ import sparkflow as sf
 from sparkflow.engines.ownership import frame_of
 from sparkflow.engines.spark import chunks
 from sparkflow.engines.spark.frame import SparkFrame
+from sparkflow.engines.spark.parquet.direct import rows_of
 from tests.support.engines import CONNECT
 from tests.verbs.write.tally import assert_holds, column, counted, everything, ids, tally, write
 
@@ -42,6 +43,7 @@ def test_no_row_enters_the_jvm_after_read_parquet(either, tmp_path, trace, monke
     first = counted(state, rows, trace)
     plus = sf.map_blocks(lambda twice: twice + 10, first, schema="id long")
     mapped = counted(state, plus, trace)
+    rows_of(rows).scan.look()  # the job over the footers, which reads no rows
     cluster, jobs = type(frame_of(rows).cluster), []
     collect = cluster.collect
 

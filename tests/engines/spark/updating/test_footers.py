@@ -111,9 +111,8 @@ def test_a_map_that_was_never_planned_is_freed_at_once(spark, folder):  # noqa: 
     total = sf.Variable(0, merge="sum")
     gc.disable()
     try:
-        mapped = sf.map_rows(
-            lambda id: total.accumulate(id), sf.read_parquet(spark, folder), schema=""
-        )
+        frame = sf.read_parquet(spark, folder)
+        mapped = sf.map_rows(lambda id: total.accumulate(id), frame, schema="")
         phase = weakref.ref(origin_of(mapped).phase)
         del mapped
         assert phase() is None
