@@ -20,6 +20,6 @@ def test_drivers_are_killed(tmp_path):
 def test_clients_of_spark_connect_are_killed(tmp_path):
     if int(pyspark.__version__.split(".")[0]) < 4:
         pytest.skip("sparkflow supports Spark Connect from Spark 4")
-    failed, counts = series.run([2], tmp_path, connect=True)
+    failed, counts = series.run([52], tmp_path, connect=True)
     assert not failed
-    assert counts["calls saved before a kill"] and counts["kills"] >= 2
+    assert counts["kills at job"] and not counts["kills of a Connect server too"]
