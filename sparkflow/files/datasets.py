@@ -150,6 +150,13 @@ class Saved:
                     f", and has {size:,} bytes where {self._listed_in} says {file.bytes:,}"
                 )
 
+    def require_intact(self) -> None:
+        """Raise unless every file is there, and has its checksum."""
+        self.require_files()
+        for file in (file for files in self.entry.data.values() for file in files):
+            with blaming(place := self.folder / file.name):
+                _checked(place, file, self._listed_in)
+
     def rows(self, name: str, forms: dict[str, Form]) -> int:
         """The length of a dataset. It is safe to allocate for: the files are large enough."""
         files = self.entry.data.get(name)
@@ -183,14 +190,19 @@ class Saved:
         return flat if shape is None else flat.reshape(shape)
 
 
+def _checked(place: Location, file: File, lister: str) -> pa.Buffer:
+    data = place.read()
+    if checksum(zlib.crc32(data)) != file.crc32:
+        raise ValueError(f"its checksum is not that in {lister}, so it was altered")
+    return data
+
+
 def read_file(
     place: Location, file: File, forms: dict[str, Form], lister: str
 ) -> list[list[Column]]:
     """The columns of each batch in a file, which has to be as `lister` says."""
     with blaming(place):
-        data = place.read()
-        if checksum(zlib.crc32(data)) != file.crc32:
-            raise ValueError(f"its checksum is not that in {lister}, so it was altered")
+        data = _checked(place, file, lister)
         table, expected = pa.ipc.open_file(data).read_all(), schema_of(forms)
         if not table.schema.equals(expected):
             raise ValueError(f"it has columns {_list(table.schema)}, not {_list(expected)}")

@@ -45,6 +45,12 @@ class StoredState:
         (saved := self._saved(self.commit.contents.starts)[keyword]).require_files()
         return saved
 
+    def require_intact(self) -> None:
+        """Raise if a file of the values or of the starting values is damaged."""
+        assert self.commit.contents is not None
+        for saved in (*self.values.values(), *self._saved(self.commit.contents.starts).values()):
+            saved.require_intact()
+
     def _saved(self, entries: Mapping[str, Entry]) -> dict[str, Saved]:
         assert self.commit.contents is not None
         folder, lister = state_folder(self.place), manifest_of(self.place, self.commit)

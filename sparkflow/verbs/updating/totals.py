@@ -62,6 +62,8 @@ def _stored(state: State, base: Commit, ledger: Ledger) -> Values | None:
     if rounds and any(piece.changes and piece.number > base.number for piece in ledger.pieces):
         return None  # a stored float32 sum has lost digits that one clean run keeps
     try:
+        if ledger == old:  # so no commit would store the state anew
+            state.require_intact(base)
         return state.stored(base)
     except DamagedError as error:
         _log.warning("merging the state again from its pieces: %s", error)

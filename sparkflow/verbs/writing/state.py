@@ -138,6 +138,10 @@ class State:
             values[keyword] = entries.read(saved, resource) if held is None else held
         return values
 
+    def require_intact(self, base: Commit) -> None:
+        """Raise unless `sf.load` could read the files of a commit."""
+        StoredState(self._place, base).require_intact()
+
     def merged(self, values: Values, changes: list[Changes]) -> Values:
         """Some values with the changes of several maps, in order."""
         merged = {}
