@@ -42,7 +42,11 @@ class Chooser:
             if unfit:
                 self._allow_gone(sound + known, overlapping=False)
             return [piece for piece in sound if piece.id not in unfit]
-        possible = {piece.id for piece in known} - self.source.unfit(sound, known)
+        # A piece that has to stay also takes its equal rows from those that could be done again.
+        while unfit := self.source.unfit(sound, known):
+            sound += [piece for piece in known if piece.id in unfit]
+            known = [piece for piece in known if piece.id not in unfit]
+        possible = {piece.id for piece in known}
         kept = [piece for piece in committed if piece.id not in possible]
         for piece in kept:
             self._require_sound(piece)
