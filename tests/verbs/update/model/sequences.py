@@ -81,9 +81,8 @@ class Sequence:
                 if fault == "crash before the commit":
                     _crash(patch, chance.randrange(12), lambda: True)
                 if fault == "crash after the commit":
-                    steps = chance.randrange(
-                        chance.choice([5, 20, 60]) if fault in self._met else 10
-                    )
+                    most = chance.choice([5, 20, 60]) if fault in self._met else 10
+                    steps = chance.randrange(most)
                     _crash(patch, steps, lambda: self._folders.last_commit() != commit)
                 return fault != "refusal"
 
