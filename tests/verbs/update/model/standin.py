@@ -80,12 +80,17 @@ class InProcess:
             for attempt in range(_ATTEMPTS):
                 own = table.take(pa.array(rows, pa.int64())).to_batches(chance.choice([4, 100]))
                 with contextlib.suppress(Killed), _in_task(stage, partition, attempt):
-                    results += cluster.stage(body, [(batch_of(b.columns) for b in own if len(b))])
+                    batches = (batch_of(batch.columns) for batch in own if len(batch))
+                    results += cluster.stage(functools.partial(_at, partition, body), [batches])
                     break
                 rows = chance.choice([rows, chance.sample(rows, len(rows))])
             else:
                 raise RuntimeError(f"a task failed {_ATTEMPTS} times")
         return results
+
+
+def _at(partition, body, batches, site):
+    return body(batches, replace(site, index=partition))
 
 
 @contextlib.contextmanager
