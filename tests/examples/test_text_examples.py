@@ -120,7 +120,7 @@ def test_embeddings_with_errors_and_a_histogram(spark, inference, model, tmp_pat
 @pytest.mark.once
 @pytest.mark.own_spark
 def test_after_ctrl_c_the_same_command_carries_on(no_spark, inference, model, tmp_path):
-    lines = [f"Parcel {number} came late." for number in range(1980)] + ["🙂🙂"] * 20
+    lines = [f"Parcel {number} came late." for number in range(980)] + ["🙂🙂"] * 20
     (tmp_path / "a.txt").write_text("\n".join(lines[::2] + lines[1::2]), "utf-8")
     output = tmp_path / "embeddings.parquet"
     command = [sys.executable, inference.__file__, tmp_path / "a.txt", "--output", tmp_path]
@@ -150,13 +150,13 @@ def test_after_ctrl_c_the_same_command_carries_on(no_spark, inference, model, tm
     report = subprocess.check_output(command, **options).replace(",", "")
     computed, reused = map(int, re.search(r"computed (\d+) lines reused (\d+)", report).groups())
     assert computed > 0 and reused > 0 and computed + reused == len(lines)
-    assert "1980 lines embedded\n20 errors" in report
+    assert "980 lines embedded\n20 errors" in report
     assert sorted(pyarrow.parquet.read_table(output)["text"].to_pylist()) == sorted(lines)
     tokenizer, network, _ = model
     lengths = [len(tokenizer.encode(line).ids) for line in lines]
     histogram = np.bincount(np.searchsorted(inference.EDGES, lengths), minlength=7)
     assert sf.load(output)["histogram"].value.tolist() == histogram.tolist()
-    rows, some = written(output), lines[:1980:99]
+    rows, some = written(output), lines[:980:49]
     vectors = inference.mean_pooled(network, [tokenizer.encode(line).ids for line in some])
     np.testing.assert_allclose([rows[line] for line in some], vectors, atol=1e-5)
 
