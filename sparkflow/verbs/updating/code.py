@@ -16,6 +16,7 @@ from sparkflow.engines.private.broadcasts import broadcast_path
 from sparkflow.resources.checkpoint.contents import contents, declaration
 from sparkflow.state.copies.access import ShippedData
 from sparkflow.state.copies.driver import DriverCopy
+from sparkflow.state.stack import users_frame
 from sparkflow.tasks.functions.digests import inert
 from sparkflow.tasks.functions.digests.values import Node
 from sparkflow.tasks.functions.digests.walk import Findings, Walk
@@ -29,7 +30,9 @@ def code_of(replays: list[Replay], state: Mapping[str, DriverCopy]) -> dict[str,
     held: dict[object, _Held] = {}  # maps that got the same snapshot share one
     functions = [_function(replay, held) for replay in replays]
     written = set[str]().union(*(replay.writes for replay in replays))
-    findings = Findings()
+    caller = users_frame()[1].f_globals
+    package = str(caller.get("__package__") or caller.get("__name__")).partition(".")[0]
+    findings = Findings(packages={package})
     while True:
         walk = _Walk(findings, state, written)
         walk.note("the chain of maps", *map(walk.callable, functions))

@@ -15,7 +15,7 @@ import importlib.util
 import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -30,10 +30,15 @@ _ALWAYS_LIBRARIES = ("sparkflow", "pyspark", "py4j", "cloudpickle")
 
 
 class Modules:
-    """Gives `note` the name and the text of each top-level statement that is reached."""
+    """Gives `note` the name and the text of each top-level statement that is reached.
 
-    def __init__(self, note: Callable[[str, str], None], orders: Orders) -> None:
-        self._note, self._orders = note, orders
+    The `packages` are the user's, even if they are installed.
+    """
+
+    def __init__(
+        self, note: Callable[[str, str], None], orders: Orders, packages: Set[str]
+    ) -> None:
+        self._note, self._orders, self._packages = note, orders, packages
         self._specs: dict[str, ModuleSpec | None] = {}
         self._outlines: dict[str, _Outline | None] = {}
         self._followed: set[tuple[str, Path]] = set()
@@ -62,6 +67,8 @@ class Modules:
             return True
         if package in _ALWAYS_LIBRARIES or package.startswith("namedtuple_"):
             return False
+        if package in self._packages and package not in sys.stdlib_module_names:
+            return True
         for name in (package, module):
             if (spec := self._spec(name)) is not None and spec.origin is not None:
                 return spec.has_location and not _is_installed(spec.origin)

@@ -35,6 +35,7 @@ class Findings:
 
     orders: Orders = field(default_factory=Orders)
     caches: set[tuple[str, str]] = field(default_factory=set)  # the globals that the code changes
+    packages: set[str] = field(default_factory=set)  # that are the job's, wherever they are
 
 
 class Walk(Values):
@@ -46,7 +47,8 @@ class Walk(Values):
 
     def __init__(self, findings: Findings) -> None:
         super().__init__()
-        self._findings, self._modules = findings, Modules(self.note, findings.orders)
+        self._findings, self._packages = findings, frozenset(findings.packages)
+        self._modules = Modules(self.note, findings.orders, self._packages)
         self._parts = collections.defaultdict[str, set[str]](set)
         self._jobs = collections.deque[Callable[[], None]]()
         self._labels: dict[object, tuple[object, str]] = {}
@@ -77,6 +79,7 @@ class Walk(Values):
         """Whether all that this pass took from its `Findings` still holds."""
         now = self._findings.orders.blind_levels
         same = all(now(name) == levels for name, levels in self._levels.items())
+        same = same and self._packages == self._findings.packages
         return same and not self._counted & self._findings.caches
 
     def blind_levels(self, name: str) -> int:
@@ -95,6 +98,10 @@ class Walk(Values):
     def callable(self, item: Any) -> str:
         """Digest a map's function. What a partial or an object holds gets names of its own."""
         function, self.variable = function_of(item), "the mapped function"
+        # A job may be installed as a wheel, and its next release must not pass for this one.
+        home = function.module if function else item.place[0] if is_stub(item) else ""
+        if home and not self._modules.is_own(home) and self._modules.source(home):
+            self._findings.packages.add(home.partition(".")[0])
         if type(item) is not Record or (function and self._modules.is_own(function.module)):
             return self.digest(item)
         origin, held = origin_of(item.maker), item.attributes()

@@ -1,6 +1,7 @@
 """Runs each script in a folder as `__main__`, in a process of its own, and prints its digests.
 
 A script leaves `score` or a list `chain`, and perhaps `state`, and `later` to run after the maps.
+A `caller` stands for the code that calls `sf.write`.
 """
 
 import json
@@ -50,7 +51,7 @@ def digests(script):
     replays = [replay(cluster, each) for each in scope.get("chain") or [scope["score"]]]
     state = {key: driver_copy_of(each) for key, each in scope.get("state", {}).items()}
     scope.get("later", lambda: None)()
-    return code_of(replays, state)
+    return scope.get("caller", lambda call, *given: call(*given))(code_of, replays, state)
 
 
 if __name__ == "__main__":
