@@ -19,6 +19,7 @@ from sparkflow.verbs.writing.maps import Maps
 from sparkflow.verbs.writing.state import State
 
 _VERSION, _ZONE = "version", "the session's time zone"  # which are stored as text, and shown
+_PLURALS = ("the contents ", "the filters ", "the input's columns")
 _SHOWN, _LONGEST = 6, 400  # differences in a message, and characters of one's text
 
 
@@ -93,12 +94,17 @@ def require_same(own: Recipe, others: Iterable[Recipe], place: Location, *, keep
 
 
 def _differences(old: Mapping[str, str], new: Mapping[str, str], shown: Iterable[str]) -> list[str]:
-    found = []
-    for name in (name for name in new if name in old and old[name] != new[name]):
-        how = f"was {_short(old[name], new[name])}, and is {_short(new[name], old[name])}"
-        found.append(f"{name} {how if name in shown else 'has changed'}")
-    found += [f"{name} is new" for name in new if name not in old]
-    return found + [f"{name} is no longer used" for name in old if name not in new]
+    changed, others = [], []
+    for name in {**new, **old}:
+        be, was, has = (
+            ("are", "were", "have") if name.startswith(_PLURALS) else ("is", "was", "has")
+        )
+        if name not in old or name not in new:
+            others.append(f"{name} {be} {'new' if name in new else 'no longer used'}")
+        elif old[name] != new[name]:
+            how = f"{was} {_short(old[name], new[name])}, and {be} {_short(new[name], old[name])}"
+            changed.append(f"{name} {how if name in shown else f'{has} changed'}")
+    return changed + others
 
 
 def _short(text: str, other: str) -> str:
