@@ -42,7 +42,8 @@ class Nightly:
 
     def frame(self):
         if self.kind == "files":
-            return sf.read_parquet(self.spark, self.input)
+            with _setting(self.spark, "spark.sql.files.minPartitionNum", 2):  # as tests assume
+                return sf.read_parquet(self.spark, self.input)
         return self.spark.read.schema("id long").parquet(str(self.input))
 
     def update(self, mapping=None, **options):
@@ -57,9 +58,17 @@ class Nightly:
 
 
 @contextlib.contextmanager
-def saving_every(spark, seconds):
-    spark.conf.set("spark.sparkflow.write.saveSeconds", str(seconds))
+def _setting(spark, name, value):
+    before = spark.conf.get(name, None)
+    spark.conf.set(name, str(value))
     try:
         yield
     finally:
-        spark.conf.unset("spark.sparkflow.write.saveSeconds")
+        if before is None:
+            spark.conf.unset(name)
+        else:
+            spark.conf.set(name, before)
+
+
+def saving_every(spark, seconds):
+    return _setting(spark, "spark.sparkflow.write.saveSeconds", seconds)

@@ -35,7 +35,9 @@ def folder(tmp_path):
 @pytest.mark.spark
 @pytest.mark.classic
 def test_every_verb_reads_in_the_workers(either, folder, session):
-    frame, before = sf.read_parquet(either, folder), len(runtime.cluster_of(either).reads)
+    frame = sf.read_parquet(either, folder)
+    for cluster in runtime.of(either).clusters():  # earlier tests have used other sessions too
+        cluster.reads.clear()
     assert sf.reduce_blocks(lambda id: {"s": id.sum()}, frame, "sum") == {"s": TOTAL}
     texts = sf.map_rows(lambda id: {"text": f"{id} "}, frame)
     assert sf.reduce_rows(lambda a, b: a + b, texts, "text").split() == list(map(str, range(ROWS)))
@@ -46,7 +48,7 @@ def test_every_verb_reads_in_the_workers(either, folder, session):
         sf.reduce(total, sf.map_blocks(lambda id: total.accumulate(id), frame, schema="")) == TOTAL
     )
     stats = session.stats()
-    assert [read["by"] for read in stats["reads"][before:]] == ["workers"] * 6
+    assert [read["by"] for read in stats["reads"]] == ["workers"] * 6
     assert "aggregate" in repr(stats)
 
 
