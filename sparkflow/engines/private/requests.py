@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import gzip
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -232,10 +233,15 @@ def names_on_server(spark: SparkSession, message: Message) -> set[str]:
 
 @checked
 def strings(frame: DataFrame, array: Any) -> list[str]:
-    """An array of strings in a classic frame's JVM. Py4J would make two calls for each."""
+    """An array of strings in a classic frame's JVM. Py4J would make two calls for each.
+
+    They are compressed, because an answer of over 8 kB waits 40 ms for TCP's acknowledgement.
+    """
     packages: Any = frame.sparkSession.sparkContext._jvm
     mapper = packages.com.fasterxml.jackson.databind.ObjectMapper()
-    return list(json.loads(mapper.writeValueAsString(array)))
+    packed = packages.java.io.ByteArrayOutputStream()
+    mapper.writeValue(packages.java.util.zip.GZIPOutputStream(packed), array)
+    return list(json.loads(gzip.decompress(packed.toByteArray())))
 
 
 @checked
