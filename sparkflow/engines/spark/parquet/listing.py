@@ -36,13 +36,16 @@ def files_under(spark: SparkSession, paths: list[str]) -> set[str]:
         return set()
 
 
-def as_of_now(rows: DataFrame, cluster: SparkCluster) -> DataFrame:
-    """Rows that describe listed files, and will stay the same. On Spark Connect it runs a job."""
+def as_of_now(rows: DataFrame, cluster: SparkCluster) -> tuple[DataFrame, int | None]:
+    """Rows that describe listed files, and will stay the same, and how many if that is known.
+
+    On Spark Connect it runs a job.
+    """
     if not late.is_remote(rows):
-        return rows  # its plan holds the size and the time of each file
+        return rows, None  # its plan holds the size and the time of each file
     with cluster.job("list the Parquet files"):
-        table = rows.toArrow()
-    return rows.sparkSession.createDataFrame(table, rows.schema)
+        table = rows.toArrow().combine_chunks()  # a 4.0 server would read only the first batch
+    return rows.sparkSession.createDataFrame(table, rows.schema), len(table)
 
 
 def metadata_column(frame: DataFrame) -> str:

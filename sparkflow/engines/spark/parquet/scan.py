@@ -155,7 +155,7 @@ class Scan:
             *map(quoted, partitioned),
             *map(filters.both, on_folders),
         )
-        self._listed = listing.as_of_now(wire.renamed(listed), self.cluster)
+        self._listed, self._listed_files = listing.as_of_now(wire.renamed(listed), self.cluster)
         unread = {*partitioned, *self._doubts}
         stored = [
             pa.field(f.name, to_arrow(f.dataType)) for f in self.fields if f.name not in unread
@@ -186,6 +186,9 @@ class Scan:
         with self._watch.blaming(), self.cluster.job("read the Parquet footers"):
             for payload in self.cluster.collect(listed, replace(self._survey, spared=shipped)):
                 found.add(unpack(payload))
+        seen = len(found.pieces) + len(found.spared)
+        if not (found.obstacle or found.damage or self._listed_files in (None, seen)):
+            found.obstacle = "the service did not give the workers the whole list of files"
         if found.missed is not None:
             self._watch.require_listed(found.missed)
         self._watch.require_same(piece.file.uri for piece, _ in found.pieces)

@@ -89,6 +89,7 @@ def test_a_map_that_is_cached_after_the_next_verb_does_not_run_again(either, fol
     third, sums = copied(second, "third"), sf.aggregate({"r": "sum"}, first, "k")
     try:
         kept = {row.id: row.r for row in first.cache().collect()}
+        assert sum(kept) == TOTAL
         assert {row.id: row.third for row in third.collect()} == kept
         assert total(second) == sum(row[1] for row in sums.collect()) == sum(kept.values())
         second.cache().count()
