@@ -24,6 +24,7 @@ from sparkflow.files.manifest import Entry, Fields, File, blaming, checksum
 from sparkflow.files.stores.locating import Location
 
 FILE_BYTES = 2**24
+REQUESTS = 16  # that a store is sent at a time
 _THREADS = 4  # checksums, copies and waits for the disk all release the interpreter's lock
 
 T = TypeVar("T")

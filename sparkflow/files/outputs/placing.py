@@ -12,14 +12,12 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 
 from sparkflow.errors import BadValueError, DamagedError, StorageError
-from sparkflow.files.datasets import in_order
+from sparkflow.files.datasets import REQUESTS, in_order
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.data_file import DataFile
 from sparkflow.files.outputs.folder import Commit, OutputFolder
 from sparkflow.files.stores.locating import Location
 from sparkflow.files.versions import delete_all
-
-_REQUESTS = 16  # that a store is sent at a time
 
 
 def added(
@@ -146,4 +144,4 @@ def _sync(place: Location, folders: list[str]) -> None:
 
 
 def _each(place: Location, jobs: Iterable[Callable[[], bool]]) -> list[bool]:
-    return list(in_order(jobs, _REQUESTS)) if place.is_remote else [job() for job in jobs]
+    return list(in_order(jobs, REQUESTS)) if place.is_remote else [job() for job in jobs]

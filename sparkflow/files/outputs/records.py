@@ -7,13 +7,12 @@ from collections.abc import Iterable
 
 from sparkflow.errors import DamagedError
 from sparkflow.files import manifest
-from sparkflow.files.datasets import in_order
+from sparkflow.files.datasets import REQUESTS, in_order
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.pieces import Recipe, SavedPiece
 from sparkflow.files.stores.locating import DRAFT, Location
 
 FORMAT, VERSION = "sparkflow-piece", 1
-_REQUESTS = 16  # that a store is sent at a time
 
 
 def write(folder: Location, piece: SavedPiece) -> None:
@@ -35,7 +34,7 @@ def among(found: Iterable[str], number: int) -> list[str]:
 def read(folder: Location, records: Iterable[str]) -> Iterable[SavedPiece | DamagedError]:
     """The piece in each record, or what is wrong with it."""
     recipes: dict[str, Recipe] = {}  # so that many pieces share a few
-    return in_order((functools.partial(_read, folder, n, recipes) for n in records), _REQUESTS)
+    return in_order((functools.partial(_read, folder, n, recipes) for n in records), REQUESTS)
 
 
 def _read(folder: Location, name: str, recipes: dict[str, Recipe]) -> SavedPiece | DamagedError:

@@ -14,14 +14,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sparkflow.commit.cluster import Cluster
-from sparkflow.files.datasets import in_order
+from sparkflow.files.datasets import REQUESTS, in_order
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.folder import Commit, OutputFolder
 from sparkflow.files.outputs.pieces import SavedPiece
 from sparkflow.files.stores.locating import Location
 from sparkflow.state.copies.access import ShippedData
 
-_REQUESTS = 16  # that a store is sent at a time
 _READ_BYTES = 16 * 2**20
 _TASK_BYTES, _FILE_COST = 256 * 2**20, 2**18  # what one task, or the driver, reads
 
@@ -111,7 +110,7 @@ def _modified(
 ) -> Callable[[_File], bool]:
     """Tells whether a file in some folders may have been written since a commit was finished."""
     places = [output.log.place, *folders] if folders else []
-    times = dict(zip(places, in_order((each.times for each in places), _REQUESTS), strict=True))
+    times = dict(zip(places, in_order((each.times for each in places), REQUESTS), strict=True))
     finished = times.get(output.log.place, {}).get(base.done, -math.inf)
     # A store gives whole seconds, and the files of the last commit arrived just before its end.
     since = math.nextafter(finished, math.inf) if output.place.is_remote else finished
