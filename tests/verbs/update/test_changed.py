@@ -49,7 +49,7 @@ def test_the_error_names_what_differs(job):
     for options, message in [
         ({"version": "v2"}, 'version was "v1", and is "v2"'),
         ({"version": None}, 'version was "v1", and is null'),
-        ({"offset": 1}, "(offsets|HashTable).* has changed"),
+        ({"offset": 1}, "the contents of the HashTable in offsets have changed"),
         ({"start": 5}, "'total'.* has changed"),
         ({"schema": "y int", "changed": "keep"}, "schema was .*bigint.*'keep' cannot"),
         ({"merge": "max", "changed": "keep"}, "the state 'total' was .*sum.*max.*'keep' cannot"),
