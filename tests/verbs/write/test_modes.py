@@ -145,7 +145,7 @@ def test_a_file_that_cannot_grow_leaves_the_old_output(tmp_path, mode, large):
     seen = sf.MutableHashTable(bytes, int, 0, merge="sum")
 
     def noise(id):
-        seen.accumulate(os.urandom(2**17 if large == "state" and id else 1), 1)
+        seen.accumulate(os.urandom(2**17 if large == "state" and id else 16), 1)
         return os.urandom(2**17 if large == "rows" and id else 1)
 
     sf.write(sf.map_rows(noise, ids(0), schema="noise binary"), tmp_path, {"seen": seen})
