@@ -64,6 +64,7 @@ __all__ = [
     "ml",
     "optim",
     "print_schema",
+    "read_delta",
     "read_parquet",
     "reduce",
     "reduce_blocks",

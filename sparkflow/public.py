@@ -25,6 +25,7 @@ from sparkflow.resources.variable import Variable as Variable
 from sparkflow.verbs.map import map_blocks as map_blocks
 from sparkflow.verbs.map import map_groups as map_groups
 from sparkflow.verbs.map import map_rows as map_rows
+from sparkflow.verbs.read import read_delta as read_delta
 from sparkflow.verbs.read import read_parquet as read_parquet
 from sparkflow.verbs.reduce import gather as gather
 from sparkflow.verbs.reduce import reduce as reduce

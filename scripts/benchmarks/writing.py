@@ -28,9 +28,10 @@ _OUTPUTS = Path(SCRATCH.name, "outputs")
 Way = Callable[[Job, Path, Path], np.ndarray]  # does a job from one folder to another
 
 
-def _scored(job: Job, source: Path, *, ordinary: bool):
+def _scored(job: Job, source: Path, *, ordinary: bool, format: str = "parquet"):
     """The mapped frame, and the table that it fills."""
-    frame = spark().read.parquet(str(source)) if ordinary else sf.read_parquet(spark(), source)
+    read = sf.read_delta if format == "delta" else sf.read_parquet
+    frame = spark().read.parquet(str(source)) if ordinary else read(spark(), source)
     kind, function = "long" if job.by_rows else "double", job.function
     totals = sf.MutableHashTable(int, int if job.by_rows else float, 0, merge="sum")
 
@@ -46,7 +47,8 @@ def _scored(job: Job, source: Path, *, ordinary: bool):
 
 def sf_write(job: Job, source: Path, target: Path, *, ordinary=False, **options) -> np.ndarray:
     """Do a job with some `options` of `sf.write`, and give its totals."""
-    mapped, totals = _scored(job, source, ordinary=ordinary)
+    format = options.get("format", "parquet")
+    mapped, totals = _scored(job, source, ordinary=ordinary, format=format)
     written = sf.write(mapped, target, {"totals": totals}, compression=COMPRESSION, **options)
     return by_key(*written.state["totals"].export())
 
@@ -174,6 +176,31 @@ def write_ordinary() -> None:
     ordinary = {name: functools.partial(way, ordinary=True) for name, way in ways.items()}
     for job in (NARROW, WIDE, TEXT):
         _compare("from an ordinary frame", job, ordinary)
+
+
+@functools.cache
+def _as_table(source: Path) -> Path:
+    """A Delta table that has the very files of a folder."""
+    import deltalake
+
+    shutil.copytree(
+        source, table := source.with_name(f"{source.name}-delta"), copy_function=os.link
+    )
+    deltalake.convert_to_deltalake(table)
+    return table
+
+
+def _delta_to_delta(job: Job, source: Path, target: Path) -> np.ndarray:
+    return sf_write(job, _as_table(source), target, format="delta")
+
+
+@workload
+def write_delta() -> None:
+    """The narrow and the wide job from Parquet to Parquet, and from Delta Lake to Delta Lake."""
+    ways = {"Parquet": sf_write, "Delta Lake": _delta_to_delta}
+    for job in (NARROW, WIDE):
+        contenders = _contenders(job, ways, _input(job))
+        compare(job.name, contenders, repeats=15, same=_same, tidy=_tidy, small=_small(job, ways))
 
 
 def _print_peaks(contenders: dict[str, Callable[[], _Output]]) -> None:

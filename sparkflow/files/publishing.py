@@ -72,9 +72,7 @@ class Publisher(Generic[V]):
         try:
             if (version := change(prefix)) is not None:
                 self._folder.data.sync()
-                attempt = _Attempt(
-                    self._log.propose(base, version.fields(), self._own), prefix, heard
-                )
+                attempt = _Attempt(self._folder.propose(base, version, self._own), prefix, heard)
         finally:
             if attempt is None:  # only a listing finds what the tasks of a failed job wrote
                 discard(starting_with(self._folder.data, [prefix]))

@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 from sparkflow.errors import StorageError
 from sparkflow.files import turns
 from sparkflow.files.datasets import in_order
-from sparkflow.files.log import Entry, Log
+from sparkflow.files.log import Entry, Log, Proposal
 from sparkflow.files.manifest import Fields, File
 from sparkflow.files.stores.locating import Location
 
@@ -71,6 +71,10 @@ class VersionedFolder(ABC, Generic[V]):
     @abstractmethod
     def unknown(self) -> StorageError:
         """The error of a commit whose outcome the log no longer tells."""
+
+    def propose(self, base: V, version: V, own: V | None) -> Proposal[V]:
+        """See `Log.propose`."""
+        return self.log.propose(base, version.fields(), own)
 
     def prune(self, latest: V, keep: int, before: float, spared: Collection[int] = ()) -> bool:
         """Delete the versions that `Log.prune` lets go, and their files. True if any file went."""

@@ -8,6 +8,7 @@ from sparkflow.engines.frame import Source
 from sparkflow.engines.ownership import frame_of
 from sparkflow.errors import BadTypeError, BadValueError, WriteError
 from sparkflow.files.outputs.output import Output
+from sparkflow.files.outputs.table_output import TableOutput
 from sparkflow.files.stores.locating import locate
 from sparkflow.files.stores.uris import PathOrUri
 from sparkflow.resources.handle import Handle, check_batch_name
@@ -62,6 +63,9 @@ def write(
     that was processed is no longer there, `gone` says whether to `"raise"`, `"drop"` its rows and
     its share of the state, or `"keep"` them.
 
+    With `format="delta"` the output is a Delta Lake table, and the commit is one version of it.
+    That needs the `delta` extra on the driver, and no JAR.
+
     `columns` chooses and orders the columns, and `partition_by` makes Hive folders. `quarantine`
     is a second folder, for the rows that have an error. `check(written)` runs before the commit.
     If it raises or returns False, or if every row failed, this raises and nothing changes.
@@ -91,9 +95,15 @@ def write(
     place = locate(path, "the path")
     aside = None if quarantine is None else locate(quarantine, "quarantine")
     held = State(state, df, place)
-    chosen = Columns(frame, columns, partition_by, compression, quarantine=aside is not None)
+    chosen = Columns(
+        frame, columns, partition_by, compression, quarantine=bool(aside), delta=format == "delta"
+    )
     maps = Maps(frame, chosen.needed, skips=choices is not None)
-    folders, output = [place, aside] if aside else [place], Output(place, aside, mode)
+    folders = [place, aside] if aside else [place]
+    if chosen.delta:
+        output: Output = TableOutput(place, aside, mode, chosen.rows.format.dataset([]))
+    else:
+        output = Output(place, aside, mode)
     job: Job | Update
     if choices is None:
         job = Job(maps, chosen, held, place, may_skip=batch_id is not None)
@@ -109,7 +119,7 @@ def write(
         return publication.skip()
     with output.run() as run:
         written = publication.publish(run, job.run(run))
-    for folder in folders:
+    for folder in folders[chosen.delta :]:  # a frame of a Delta table keeps its version
         if not folder.is_remote:
             frame.refresh(folder.path)
     return written
@@ -120,8 +130,8 @@ def _check_options(mode: str, format: str, check: Check | None, batch_id: object
         raise WriteError("a task cannot call sf.write; call it on the driver")
     if mode not in _MODES:
         raise BadValueError(f"mode={mode!r}; expected one of {_MODES}")
-    if format != "parquet":
-        raise BadValueError(f"format={format!r}; expected 'parquet'")
+    if format not in ("parquet", "delta"):
+        raise BadValueError(f"format={format!r}; expected 'parquet' or 'delta'")
     if not (check is None or callable(check)):
         raise BadTypeError(f"check={check!r}; expected a function that takes what was written")
     if batch_id is not None and mode != "append":

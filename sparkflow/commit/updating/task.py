@@ -36,7 +36,7 @@ class UpdateTask:
     write: WriteTask
     recipe: Recipe
     seconds: float
-    manifest: Location  # of the commit that the pieces are for
+    sign: Location  # it appears once the commit that the pieces are for is made
     keywords: Mapping[str, str]  # of the state, by the id of the resource
     layouts: ShippedData  # by which its changes are stored, by keyword
     refusals: Mapping[tuple[int, str], str]  # of writes to others, by the phase and that id
@@ -59,7 +59,7 @@ class UpdateTask:
 
     def _require_wanted(self) -> None:
         self.write.rows.staging.require_reach()
-        if self.manifest.size() is not None:
+        if self.sign.size() is not None:
             raise StorageError(f"another writer has committed to {self.write.rows.staging.shown}")
 
     def _save_next(

@@ -60,6 +60,11 @@ class Commit(Listing):
         """The Parquet files of its own folder."""
         return self.contents.data.files if self.contents else ()
 
+    @property
+    def manifest(self) -> str:
+        """Where it is stored, from the output's folder."""
+        return f"{VERSIONS}/{self.number:012}.json"
+
     @functools.cached_property
     def done(self) -> str:
         """The name of the empty file which says that its files are in place, and which they are."""
@@ -109,7 +114,11 @@ def _dataset_fields(dataset: Dataset) -> Fields:
 
 
 def _commit(entry: Entry, body: Fields) -> Commit:
-    has_updates = body["version"] > 1
+    return commit_from(entry, body, has_updates=body["version"] > 1)
+
+
+def commit_from(entry: Entry, body: Fields, *, has_updates: bool) -> Commit:
+    """The commit whose manifest has these fields."""
     output, run, retired = (
         get(body, "output", str),
         get(body, "run", str),
@@ -239,6 +248,10 @@ class OutputFolder(VersionedFolder[Commit]):
         """Whether nobody has committed since."""
         return self.latest(commit).head == commit.head
 
+    def sign_of(self, number: int) -> Location:
+        """A file that appears when a commit with this number is made, or soon after."""
+        return self.log.manifest(number)
+
     def is_finished(self, commit: Commit) -> bool:
         """Whether a commit's files were moved into place."""
         return not commit.run or (self.log.place / commit.done).size() is not None
@@ -292,14 +305,3 @@ class OutputFolder(VersionedFolder[Commit]):
 def state_folder(place: Location) -> Location:
     """Where the files are that `Contents.state` and `Contents.starts` list."""
     return OutputFolder(place).data
-
-
-def manifest_of(place: Location, commit: Commit) -> Location:
-    """Where a commit's manifest is."""
-    return OutputFolder(place).log.manifest(commit.number)
-
-
-def find(place: Location) -> Commit | None:
-    """The latest commit, or None if this is no output. It changes nothing."""
-    commit = OutputFolder(place).latest()
-    return commit if commit.number and commit.owner is None else None

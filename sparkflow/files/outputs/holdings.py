@@ -7,6 +7,7 @@ import posixpath
 from dataclasses import dataclass
 
 from sparkflow.errors import BadValueError, StorageError
+from sparkflow.files.delta.library import LOG
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.folder import OutputFolder
 from sparkflow.files.stores.locating import Kind, Location
@@ -33,6 +34,8 @@ def holdings(place: Location) -> Holdings:
     """Raises if a folder holds anything but Parquet files, their markers and Hive's folders."""
     found = Holdings({}, {}, set())
     for path, kind in place.walk(names.HIDDEN):
+        if path == LOG:
+            raise _of_table(place)
         if kind is Kind.FOLDER:
             if names.is_folder(path):
                 found.folders.add(path)
@@ -45,7 +48,16 @@ def holdings(place: Location) -> Holdings:
         elif kind or not place.is_remote or not names.is_folder(path):  # else a folder's marker
             what = "a link or a special file" if kind is Kind.OTHER else "not Parquet data"
             raise _foreign(place, path, what)
+    if found.data and (place / names.TABLE_VERSIONS).names():  # whose first write was cut short
+        raise _of_table(place)
     return found
+
+
+def _of_table(place: Location) -> BadValueError:
+    return BadValueError(
+        f"{place} is the folder of a Delta table, so it cannot take plain Parquet files; write to "
+        "the table with format='delta', or give another path"
+    )
 
 
 def _foreign(place: Location, path: str, what: str) -> BadValueError:
@@ -73,6 +85,12 @@ def require_usable(folder: OutputFolder) -> None:
                 raise BadValueError(
                     f"{place} is inside the output {each}, which would lose or take in its rows; "
                     "give a path outside it, or append to that output with partition_by"
+                )
+            is_seen = real.path[len(each.path) + 1 :][:1] not in ("", "_", ".")
+            if is_seen and (each / LOG).exists():
+                raise BadValueError(
+                    f"{place} is inside the Delta table {each}, whose vacuum would delete its "
+                    "files; give a path outside it"
                 )
     parts = folder.log.place, folder.data, folder.runs, folder.queue, folder.pieces
     for inner in (folder.hidden, *parts):

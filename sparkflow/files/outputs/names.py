@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 
 HIDDEN = "_sparkflow"
+TABLE_VERSIONS = f"{HIDDEN}/_delta"  # the manifests of an output that is a Delta table
 PIECES = "_pieces"  # in the hidden folder
 SUCCESS = "_SUCCESS"
 RUN = re.compile(r"[0-9a-f]{16}")

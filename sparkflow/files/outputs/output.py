@@ -6,12 +6,13 @@ import contextlib
 import itertools
 import secrets
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from urllib.parse import quote
 
 from sparkflow.errors import BadValueError, DamagedError, SparkflowError, StorageError
 from sparkflow.files.log import Outcome
 from sparkflow.files.outputs import adoption, holdings, names, placing, runs
+from sparkflow.files.outputs.base import Base
 from sparkflow.files.outputs.contents import Contents, Dataset
 from sparkflow.files.outputs.folder import Commit, Link, OutputFolder
 from sparkflow.files.outputs.holdings import Holdings
@@ -24,20 +25,19 @@ from sparkflow.files.versions import discard
 _RETIRED = 16  # runs that a manifest names after their files were removed
 
 
-@dataclass(frozen=True)
-class _Base:
-    """A commit with the files that it adopts, and what the output and its quarantine hold."""
-
-    commit: Commit
-    found: list[Holdings]
-    data: list[dict[str, int]]  # the files that may have rows, with their sizes
-
-
 class Output:
     """The driver's side of one write. `mode` is that of `sf.write`."""
 
-    def __init__(self, place: Location, quarantine: Location | None, mode: str) -> None:
-        self._folder, self._mode = OutputFolder(place), mode
+    seen: Base  # what `base` has found
+
+    def __init__(
+        self,
+        place: Location,
+        quarantine: Location | None,
+        mode: str,
+        folder: OutputFolder | None = None,
+    ) -> None:
+        self._folder, self._mode = folder or OutputFolder(place), mode
         self.folders, self._quarantine = [self._folder], None
         if quarantine is not None:
             holdings.require_apart(place, quarantine)
@@ -46,7 +46,6 @@ class Output:
         self._publisher = Publisher(self._folder)
         self._known = Commit()
         self._first: Commit | None = None  # what `base` gave
-        self._found: list[dict[str, int]] = []
         self._made = 0  # the number of a commit that the run has made, or may have
         self._spare = [set[str]() for _ in self.folders]  # Hive folders that may end up empty
 
@@ -59,13 +58,8 @@ class Output:
             while base is None:
                 next(tries)
                 base = self._look()
-        self._first, self._found = base.commit, base.data
+        self._first, self.seen = base.commit, base
         return base.commit
-
-    def seen(self) -> tuple[Commit, list[dict[str, int]]]:
-        """What `base` gave, and the sizes of the data files that each folder then had."""
-        assert self._first is not None
-        return self._first, self._found
 
     def _latest(self) -> Commit:
         self._known = latest = self._folder.latest(self._known)
@@ -76,7 +70,7 @@ class Output:
             )
         return latest
 
-    def _look(self) -> _Base | None:
+    def _look(self) -> Base | None:
         """What to build on, or None if another writer committed while the folders were listed."""
         latest = self._latest()
         try:
@@ -102,11 +96,15 @@ class Output:
             if self._quarantine is not None and (is_own or self._quarantine.holds(commit)):
                 self._quarantine.follow(commit)
             elif self._mode == "overwrite":
-                placing.place_files(self._folder, commit)
+                self._place_files(commit)
                 return  # and it stays unfinished, in case this write fails
             else:
                 raise self._other_quarantine(commit.quarantine)
-        placing.finish(self._folder, commit)
+        if not self._folder.is_finished(commit) and self._place_files(commit):
+            self._folder.mark_finished(commit)
+
+    def _place_files(self, commit: Commit) -> bool:
+        return placing.place_files(self._folder, commit)
 
     def _other_quarantine(self, link: Link) -> SparkflowError:
         place, again = self._folder.place, 'or start again with mode="overwrite"'
@@ -120,10 +118,15 @@ class Output:
             f"it as quarantine=, {again}"
         )
 
-    def _survey(self, latest: Commit) -> _Base:
+    def _survey(self, latest: Commit) -> Base:
+        own = holdings.holdings(self._folder.place)
+        return self._based(latest, own, own.data)
+
+    def _based(self, latest: Commit, own: Holdings, sizes: dict[str, int]) -> Base:
+        """What to build on, given what the output's own folder holds, and its data files."""
         quarantined = self._quarantine.checked(latest.output) if self._quarantine else Commit()
-        found = [holdings.holdings(folder.place) for folder in self.folders]
-        data = [held.data for held in found]
+        found = [own, *(holdings.holdings(folder.place) for folder in self.folders[1:])]
+        data = [sizes, *(held.data for held in found[1:])]
         if self._quarantine is not None and not (latest.contents and latest.contents.quarantine):
             # An earlier write without errors has left a file that only names the columns.
             empty = {(file.path, file.bytes) for file in quarantined.listed if not file.rows}
@@ -131,12 +134,9 @@ class Output:
         if self._mode == "error":
             for folder, files in zip(self.folders, data, strict=True):
                 if files or (latest.number and folder is self._folder):
-                    raise BadValueError(
-                        f'{folder.place} already has data; pass mode="overwrite" to replace it, '
-                        'or mode="append" to add to it'
-                    )
+                    raise self._taken(folder.place)
         if self._mode != "append":
-            return _Base(latest, found, data)
+            return Base(latest, found, data)
         if latest.ledger is not None:
             raise BadValueError(
                 f'{self._folder.place} was written with mode="update", which knows the input of '
@@ -147,7 +147,13 @@ class Output:
         places = [folder.place for folder in self.folders]
         contents = adoption.adopting(latest, quarantined, places, data)
         same = contents is latest.contents
-        return _Base(latest if same else replace(latest, contents=contents), found, data)
+        return Base(latest if same else replace(latest, contents=contents), found, data)
+
+    def _taken(self, place: Location) -> BadValueError:
+        return BadValueError(
+            f'{place} already has data; pass mode="overwrite" to replace it, or mode="append" to '
+            "add to it"
+        )
 
     @contextlib.contextmanager
     def run(self) -> Iterator[Run]:
@@ -248,11 +254,14 @@ class Output:
         """Raise if another writer has committed since `base`."""
         assert self._first is not None
         if not self._folder.is_latest(self._first):
-            remedy = "to go on from" if self._mode == "update" else "if it should replace"
-            raise StorageError(
-                f"another writer committed to {self._folder.place} while this write ran, so "
-                f"nothing of this one was committed; write again {remedy} that"
-            )
+            raise self._rival()
+
+    def _rival(self) -> StorageError:
+        remedy = "to go on from" if self._mode == "update" else "if it should replace"
+        return StorageError(
+            f"another writer committed to {self._folder.place} while this write ran, so nothing "
+            f"of this one was committed; write again {remedy} that"
+        )
 
     def _try(self, run: Run, change: Callable[[Commit, str], Contents | None]) -> Commit | None:
         """The commit that was made, the base if none is needed, or None to try again."""
@@ -284,7 +293,7 @@ class Output:
         self._known = commit or self._known
         return commit or next(iter(unchanged), None)
 
-    def _prepared(self, run: Run, base: _Base, contents: Contents, id: str) -> Commit:
+    def _prepared(self, run: Run, base: Base, contents: Contents, id: str) -> Commit:
         """The manifest of some contents, once nothing that can be foreseen is in its way."""
         run.announce(base.commit.following)
         removed = [self._ready(self._folder, run.rows, base.found[0], contents.data)]

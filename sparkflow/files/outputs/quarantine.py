@@ -12,7 +12,8 @@ from dataclasses import replace
 from sparkflow.errors import BadValueError
 from sparkflow.files.outputs import holdings, placing, runs
 from sparkflow.files.outputs.contents import Contents
-from sparkflow.files.outputs.folder import Commit, OutputFolder, find
+from sparkflow.files.outputs.finding import find
+from sparkflow.files.outputs.folder import Commit, OutputFolder
 from sparkflow.files.publishing import Publisher
 from sparkflow.files.stores.locating import Location
 

@@ -56,13 +56,13 @@ class InBucket(Remote):
             )
 
     def _move(self, target: Location) -> None:
-        self._copy(target)
+        self._copy_once(target)
         with self._asking("delete"):
             self.client.delete(self.path)
 
-    def _copy(self, target: Location) -> None:
+    def _copy_once(self, target: Location) -> None:
         if target.size() is None:  # a second copy would look like a change to those who read it
-            self.system.copy_file(self.path, target.path)
+            self._copy(target)
 
     def _make_parent(self, target: Location) -> None:
         pass
@@ -148,6 +148,10 @@ class OnS3(InBucket):
                 raise
             return None
 
+    def store_options(self) -> dict[str, str]:
+        with self._asking("find the credentials for"):
+            return self.client.store_options()
+
     def make_folder(self) -> None:
         if self.client.settings["allow_bucket_creation"]:
             with self.doing("create"):
@@ -187,6 +191,8 @@ class OnAzure(InBucket):
     def _copy(self, target: Location) -> None:
         with self._asking("copy"):
             self.client.copy(self.path, target.path)
+
+    _copy_once = _copy  # which also waits for a copy that is under way
 
     def drop_folder(self) -> None:
         super().drop_folder()

@@ -86,23 +86,48 @@ class S3(Client):
 
     packages = "botocore"
 
+    @property
+    def _endpoint(self) -> str:
+        endpoint: str = self.settings["endpoint_override"]
+        is_bare = endpoint and "://" not in endpoint
+        return f"{self.settings['scheme']}://{endpoint}" if is_bare else endpoint
+
+    @property
+    def _is_checked(self) -> bool:
+        return self._options.get("tls_verify_certificates", "").lower() not in ("0", "false")
+
+    def store_options(self) -> dict[str, str]:
+        """The same server and identity for Rust's `object_store`, which finds others by itself."""
+        self.connect()
+        settings, endpoint = self.settings, self._endpoint
+        given = settings["access_key"], settings["secret_key"], None
+        key, secret, token = self._found.get_frozen_credentials()[:3] if self._found else given
+        options = {
+            "aws_access_key_id": key,
+            "aws_secret_access_key": secret,
+            "aws_session_token": token,
+            "aws_skip_signature": not key and "true",
+            "aws_region": self._system.region,
+            "aws_endpoint_url": endpoint,
+            "aws_allow_http": endpoint.startswith("http:") and "true",
+            "allow_invalid_certificates": not self._is_checked and "true",
+        }
+        return {name: value for name, value in options.items() if value}
+
     def _connect(self) -> Any:
         import botocore.config
         import botocore.session
 
-        settings, session = self.settings, botocore.session.Session()
-        endpoint = settings["endpoint_override"]
-        if endpoint and "://" not in endpoint:
-            endpoint = f"{settings['scheme']}://{endpoint}"
-        signed = settings["access_key"] or session.get_credentials()
-        checked = self._options.get("tls_verify_certificates", "").lower() not in ("0", "false")
+        settings, session, endpoint = self.settings, botocore.session.Session(), self._endpoint
+        self._found = None if settings["access_key"] else session.get_credentials()
+        signed = settings["access_key"] or self._found
         authorities = settings.get("tls_ca_file_path") or ssl.get_default_verify_paths().cafile
         by_path = endpoint and not settings["force_virtual_addressing"]
         client = session.create_client(
             "s3",
             region_name=self._system.region or None,
             endpoint_url=endpoint or None,
-            verify=checked and authorities,
+            verify=self._is_checked and authorities,
             aws_access_key_id=settings["access_key"] or None,
             aws_secret_access_key=settings["secret_key"] or None,
             config=botocore.config.Config(

@@ -7,6 +7,7 @@ import enum
 import errno
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -103,10 +104,16 @@ class Location:
 
     def read(self, start: int = 0, size: int | None = None) -> pa.Buffer:
         """The whole file, or a part of it."""
-        with self.doing("read"), self._open() as file:
+        with self.opened() as file:
             if start:
                 file.seek(start)
             return file.read_buffer(size)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[pa.NativeFile]:
+        """This file, to read at any offset."""
+        with self.doing("read"), self._open() as file:
+            yield file
 
     def times(self) -> dict[str, float]:
         """When each regular file in this folder was last written, in seconds since the epoch."""
@@ -200,6 +207,24 @@ class Location:
 
     def _make_parent(self, target: Location) -> None:
         os.makedirs(os.path.dirname(target.path), exist_ok=True)
+
+    def copy(self, target: Location, milliseconds: int) -> None:
+        """Give this file's bytes a second name, with this time or on a store the present."""
+        with self._draft() as draft, target.doing("copy a file to"):
+            try:
+                os.link(self.path, draft.path)
+                os.utime(draft.path, ns=(milliseconds * 10**6,) * 2)
+            except PermissionError:  # the executors run as another user
+                draft.delete()
+                with draft.writing() as file, open(self.path, "rb") as source:
+                    shutil.copyfileobj(source, file)
+                os.utime(draft.path, ns=(milliseconds * 10**6,) * 2)
+            if not draft.move(target):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+
+    def store_options(self) -> dict[str, str]:
+        """How the `deltalake` package reaches its store. They may hold secrets."""
+        return {}
 
     def mark(self) -> None:
         """Make this empty file, unless it is there."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO, ClassVar, NoReturn
 
 import pyarrow as pa
 
-from sparkflow.errors import StorageError
+from sparkflow.errors import BadValueError, StorageError
 from sparkflow.files.stores.location import Kind, L, Location
 from sparkflow.files.stores.redaction import fail, without_secrets
 
@@ -83,6 +83,22 @@ class Remote(Location):
 
     def _make_parent(self, target: Location) -> None:
         self.system.create_dir(posixpath.dirname(target.path))
+
+    def copy(self, target: Location, milliseconds: int) -> None:
+        with target.doing("copy a file to"):
+            self._make_parent(target)
+            self._copy(target)
+
+    def _copy(self, target: Location) -> None:
+        self.system.copy_file(self.path, target.path)
+
+    def store_options(self) -> dict[str, str]:
+        if self.text != str(self):
+            raise BadValueError(
+                f"the URI of the Delta table {self} has a login or options, which only one of S3 "
+                "may have; leave them out, and set the store's environment variables instead"
+            )
+        return {}
 
     def mark(self) -> None:
         if self.size() is None:

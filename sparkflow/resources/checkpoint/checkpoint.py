@@ -11,7 +11,7 @@ from sparkflow.errors import BadTypeError, BadValueError, SparkflowError, WriteE
 from sparkflow.files import manifest
 from sparkflow.files.batch_ids import Batches
 from sparkflow.files.datasets import Saved
-from sparkflow.files.outputs.folder import find
+from sparkflow.files.outputs.finding import find
 from sparkflow.files.stores.locating import Location, locate
 from sparkflow.files.stores.uris import PathOrUri
 from sparkflow.resources.checkpoint import entries, folders, objects, outputs, sharded

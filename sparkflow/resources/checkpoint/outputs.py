@@ -10,7 +10,8 @@ from typing import TypeVar
 from sparkflow.errors import DamagedError, StorageError
 from sparkflow.files.datasets import Saved
 from sparkflow.files.manifest import Entry, blaming
-from sparkflow.files.outputs.folder import Commit, find, manifest_of, state_folder
+from sparkflow.files.outputs.finding import find
+from sparkflow.files.outputs.folder import Commit, state_folder
 from sparkflow.files.stores.locating import Location
 from sparkflow.resources.checkpoint import folders
 from sparkflow.resources.checkpoint.folders import Capture
@@ -39,7 +40,7 @@ class StoredState:
     def start(self, keyword: str) -> Saved:
         """The starting value of a resource that `has_start`."""
         assert self.commit.contents is not None
-        with blaming(manifest_of(self.place, self.commit)):
+        with blaming(self.place / self.commit.manifest):
             if keyword not in self.commit.contents.starts:
                 raise ValueError(f"it lacks the starting value of {keyword!r}")
         (saved := self._saved(self.commit.contents.starts)[keyword]).require_files()
@@ -53,7 +54,7 @@ class StoredState:
 
     def _saved(self, entries: Mapping[str, Entry]) -> dict[str, Saved]:
         assert self.commit.contents is not None
-        folder, lister = state_folder(self.place), manifest_of(self.place, self.commit)
+        folder, lister = state_folder(self.place), self.place / self.commit.manifest
         batches = self.commit.contents.batches.fields()
         return {
             keyword: Saved(

@@ -32,9 +32,25 @@ class Chooser:
         """Whether it was made in another way, and is to be done again for that."""
         return self.choices.changed == "redo" and piece.recipe.id != self.recipe.id
 
-    def of_committed(self, committed: Pieces) -> list[SavedPiece]:
-        """Those of an output's pieces that stay."""
+    def of_committed(self, committed: Pieces, compacted: Pieces = ()) -> list[SavedPiece]:
+        """Those of an output's pieces that stay. The `compacted` ones stay or go together."""
         again = {p.id for p in committed if self.is_outdated(p) or p.failure or p.id in self.faults}
+        staying, mixed = self._staying(committed, again), {piece.id for piece in compacted}
+        if mixed <= {piece.id for piece in staying}:
+            return staying
+        if self.choices.changed == "redo":
+            staying = self._staying(committed, again | mixed)
+            if mixed.isdisjoint(piece.id for piece in staying):
+                return staying
+        remedy = "gone='drop'" if self.choices.changed == "redo" else "changed='redo'"
+        raise BadValueError(
+            f"this update has to take rows out of {self.place}, because their input is gone, their "
+            "calls failed or their work is damaged, but a compaction has mixed them with other "
+            f"rows; pass {remedy} to make all the compacted rows again"
+        )
+
+    def _staying(self, committed: Pieces, again: set[str]) -> list[SavedPiece]:
+        """The pieces with the ids `again` are done again, where their input allows."""
         sound = [piece for piece in committed if piece.id not in again]
         known = [piece for piece in committed if piece.id in again and self._is_known(piece)]
         if self.choices.gone != "keep":

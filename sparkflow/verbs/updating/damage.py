@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from sparkflow.commit.cluster import Cluster
 from sparkflow.files.datasets import REQUESTS, in_order
 from sparkflow.files.outputs import names
+from sparkflow.files.outputs.base import Base
 from sparkflow.files.outputs.folder import Commit, OutputFolder
 from sparkflow.files.outputs.pieces import SavedPiece
 from sparkflow.files.stores.locating import Location
@@ -56,17 +57,19 @@ class _File:
 
 
 def faults(
-    pieces: Sequence[SavedPiece],
-    base: Commit,
-    folders: list[OutputFolder],
-    found: list[dict[str, int]],
-    cluster: Cluster,
+    pieces: Sequence[SavedPiece], seen: Base, folders: list[OutputFolder], cluster: Cluster
 ) -> dict[str, Fault]:
-    """By the piece's id. `found` has the sizes of the data files in each of the `folders`."""
+    """By the piece's id."""
     if not pieces:
         return {}
     waiting = {folder.pieces: folder.pieces.entries() for folder in folders}
-    files = [each for piece in pieces for each in _files(piece, base, folders, found, waiting)]
+    base = seen.commit
+    files = [
+        (file, size)
+        for piece in pieces
+        for file, size in _files(piece, base, folders, seen.data, waiting)
+        if file.name not in seen.drift.merged
+    ]
     wrong = {
         file.piece: file.fault(
             f"has {size:,} bytes, not {file.bytes:,}" if isinstance(size, int) else "is missing"
@@ -75,7 +78,9 @@ def faults(
         if size != file.bytes
     }
     saved = {piece.id for piece in pieces if piece.number > base.number}
-    whole = [file for file, _ in files if file.piece not in wrong]
+    whole = [
+        file for file, _ in files if file.piece not in wrong and file.name not in seen.untouched
+    ]
     is_newer = _modified(base, folders[0], {f.folder for f in whole if f.piece not in saved})
     altered = _altered([file for file in whole if file.piece in saved or is_newer(file)], cluster)
     return {file.piece: file.fault("was altered") for file in altered} | wrong

@@ -22,7 +22,8 @@ class Found:
 
     def __init__(self, output: Output, cluster: Cluster) -> None:
         self._folders, self._cluster = output.folders, cluster
-        self.base, self._sizes = output.seen()
+        self._seen, self.drift = output.seen, output.seen.drift
+        self.base, self._sizes = self._seen.commit, self._seen.data
         self.committed = self.base.ledger.pieces if self.base.ledger else ()
         self._records: set[str] = set()  # that were read
         self.saved = self._read()
@@ -53,10 +54,16 @@ class Found:
     @property
     def is_tidy(self) -> bool:
         """Whether the folders hold just what the last commit lists, with no work beside it."""
-        return not self._records and self._sizes == self._listed()[: len(self._sizes)]
+        is_listed = self._sizes == self._listed()[: len(self._sizes)]
+        return is_listed and not (self._records or self.drift.has_moved)
 
     def require_own(self) -> None:
         """Raise if the folders have rows that no update made, which the commit would delete."""
+        if self.drift.change is not None:
+            raise BadValueError(
+                f"the Delta table {self._folders[0].place} is not as its updates left it, because "
+                f"{self.drift.change}; pass changed='redo' to undo that, or give another path"
+            )
         listed = self._listed() if self.base.ledger else [{}, {}]
         for folder, sizes, own in zip(self._folders, self._sizes, listed, strict=False):
             if others := sizes.keys() - own.keys():
@@ -71,9 +78,15 @@ class Found:
         self._check([p for p in self.pieces if p.number <= self.base.number or not is_outdated(p)])
 
     def _check(self, pieces: Pieces) -> None:
-        new = damage.faults(pieces, self.base, self._folders, self._sizes, self._cluster)
+        new = damage.faults(pieces, self._seen, self._folders, self._cluster)
         _name([fault.what for fault in new.values()])
         self.faults.update(new)
+
+    @property
+    def compacted(self) -> list[SavedPiece]:
+        """The pieces whose rows another program has mixed in new files of a Delta table."""
+        merged = self.drift.merged
+        return [p for p in self.committed if any(file.name in merged for file in p.files)]
 
     def others(self, known: Pieces, recipe: Recipe) -> list[SavedPiece]:
         """The pieces of one recipe that were saved since the last look, besides some known ones."""

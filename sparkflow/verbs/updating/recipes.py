@@ -33,6 +33,8 @@ def recipe_of(
         "the quarantine's schema": _schema(columns.quarantine),
         **identity,
     }
+    if columns.delta:
+        form["the output's format"] = "delta"
     for keyword, resource in state.resources.items():
         spec = resource.spec
         kind = {"kind": spec.kind, "merge": spec.layout.rule.stored}

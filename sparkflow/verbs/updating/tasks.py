@@ -45,7 +45,7 @@ def update_task(
         write=replace(task_of(maps, columns, run), chain=chain, fatal=errors),
         recipe=recipe,
         seconds=seconds,
-        manifest=output.log.manifest(run.rows.number),
+        sign=output.sign_of(run.rows.number),
         keywords={resource.spec.id: keyword for keyword, resource in state.resources.items()},
         layouts=maps.source.cluster.shipper.declaration(layouts_of(state), "a merge function"),
         refusals={(p.id, id): why for p in maps.phases for id, why in state.refusals(p).items()},

@@ -81,7 +81,7 @@ class Update:
         chooser = Chooser(self._place, source, recipe, choices, found.faults)
         self._require_consent(found, chooser)
         found.check(chooser.is_outdated)
-        staying = chooser.of_committed(found.committed)
+        staying = chooser.of_committed(found.committed, found.compacted)
         added, rows = self._complete(found, chooser, staying, run)
         self._require_a_success(added, staying, found)
         ledger = Ledger(recipe, (*staying, *added))

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import StructField
 
 from sparkflow.arrays.columns import frames
 from sparkflow.arrays.columns.types import SHAPE, shape_of, to_spark_field
 from sparkflow.commit.writing.task import Target
 from sparkflow.engines.frame import Frame
 from sparkflow.errors import BadTypeError, BadValueError
-from sparkflow.files.outputs.contents import Dataset
 from sparkflow.files.outputs.runs import Staging
 from sparkflow.files.parquet.format import Format
 from sparkflow.verbs import sources
@@ -48,6 +46,7 @@ class Columns:
         compression: str,
         *,
         quarantine: bool,
+        delta: bool,
     ) -> None:
         every = list(range(len(frame.names)))
         if columns is None:
@@ -77,20 +76,21 @@ class Columns:
         self.own_errors = {frame.names[position]: self.needed.index(position) for position in own}
         self.hide_successes = known.hide_successes
 
-        def folder(positions: list[int], keys: list[int]) -> Folder:
+        def folder(positions: list[int], keys: list[int], *, delta: bool) -> Folder:
+            """A Delta table means the same to every session, whatever its settings."""
             format = Format.of(
                 [_spark_field(frame, position) for position in positions],
                 list(map(positions.index, keys)),
                 compression,
-                zone=frame.zone,
-                case_sensitive=frame.lazy and frame.case_sensitive,
+                zone="UTC" if delta else frame.zone,
+                case_sensitive=not delta and frame.lazy and frame.case_sensitive,
                 release=frame.release,
-                ansi=frame.ansi,
+                ansi=delta or frame.ansi,
             )
             return Folder(format, tuple(map(self.needed.index, positions)))
 
-        self.rows = folder(chosen, keys)
-        self.quarantine = folder(every, []) if quarantine else None
+        self.delta, self.rows = delta, folder(chosen, keys, delta=delta)
+        self.quarantine = folder(every, [], delta=False) if quarantine else None
 
 
 def _refuse_index(frame: Frame) -> None:
@@ -130,28 +130,3 @@ def _spark_field(frame: Frame, position: int) -> StructField:
     field, shape = to_spark_field(arrow), shape_of(arrow)
     metadata = field.metadata | ({} if shape is None else {SHAPE: list(shape)})
     return StructField(frame.names[position], field.dataType, field.nullable, metadata)
-
-
-def require_same(there: Dataset, new: Dataset, what: str) -> None:
-    """Raise unless new files can join those of a folder."""
-    if there.partition_by != new.partition_by:
-        raise BadValueError(
-            f"{what} has partition_by={list(there.partition_by)}, and this append has "
-            f"{list(new.partition_by)}; pass the same, or use mode='overwrite'"
-        )
-    for old, own in itertools.zip_longest(_stored(there), _stored(new), fillvalue="no more"):
-        if old != own:
-            raise BadValueError(
-                f"this append has other columns than {what}: {own} where that has {old}; give "
-                "it the same columns, types and order, or use mode='overwrite'"
-            )
-
-
-def _stored(dataset: Dataset) -> list[str]:
-    """The columns inside the files. Nullability and metadata may differ from file to file."""
-    fields = StructType.fromJson(dataset.schema).fields
-    return [
-        f"{field.name!r} {field.dataType.simpleString()}"
-        for field in fields
-        if field.name not in dataset.partition_by
-    ]

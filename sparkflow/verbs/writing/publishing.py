@@ -23,7 +23,7 @@ from sparkflow.files.stores.locating import Location
 from sparkflow.resources.checkpoint import outputs
 from sparkflow.tasks.functions.faults import as_function_error, name_of
 from sparkflow.verbs.writing.batch import Batch
-from sparkflow.verbs.writing.columns import Columns, Folder, require_same
+from sparkflow.verbs.writing.columns import Columns, Folder
 from sparkflow.verbs.writing.result import Written
 from sparkflow.verbs.writing.state import State, Values
 
@@ -91,10 +91,10 @@ class Publication:
         self.state.require_fit(base, self.allow_pickle)
         self._skipped = self.batch is not None and self.batch.is_in(there.batches)
         if not self._skipped:
-            require_same(there.data, self.columns.rows.format.dataset([]), str(self.place))
+            there.data.require_same(self.columns.rows.format.dataset([]), str(self.place))
             if there.quarantine is not None and (own := self.columns.quarantine) is not None:
                 what = f"the quarantine of {self.place}"
-                require_same(there.quarantine, own.format.dataset([]), what)
+                there.quarantine.require_same(own.format.dataset([]), what)
         self._before = self._after = self.state.stored(base)
 
     def _finish(self, commit: Commit, work: Work | None) -> Written:

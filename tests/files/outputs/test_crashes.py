@@ -9,7 +9,7 @@ import pytest
 
 import sparkflow as sf
 from sparkflow.files.cache import orphans
-from sparkflow.files.outputs.folder import find
+from sparkflow.files.outputs.finding import find
 from sparkflow.files.stores.locating import Location, locate
 from tests.files.outputs.samples import Killed, cut_short, numbers, staged, total, tree, write
 

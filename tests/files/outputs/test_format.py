@@ -9,7 +9,7 @@ import pytest
 
 import sparkflow as sf
 from sparkflow.files.batch_ids import NO_QUERY
-from sparkflow.files.outputs.folder import find
+from sparkflow.files.outputs.finding import find
 from sparkflow.files.stores.locating import locate
 from tests.files.outputs import golden_job
 from tests.files.outputs.samples import (

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from dataclasses import dataclass
 
+from sparkflow.files.delta.table import Table
 from sparkflow.files.stores.locating import Location
 from tests.support.clusters import Trace
 
@@ -34,10 +35,13 @@ class Watch:
         kinds = [Location]
         for kind in kinds:
             kinds += kind.__subclasses__()
-            for name in {"create", "_link", "mark", "move", "delete"}.intersection(vars(kind)):
+            for name in {"create", "_link", "mark", "move", "copy", "delete"}.intersection(
+                vars(kind)
+            ):
                 setattr(kind, name, self._watched(name, vars(kind)[name]))
             if "writing" in vars(kind):
                 kind.writing = self._watched_writing(kind.writing)
+        Table.commit = self._watched("commit", Table.commit)
 
     def expect(self, moment):
         """Call this before each write."""
@@ -45,9 +49,9 @@ class Watch:
 
     def _watched(self, action, method):
         def watched(place, *arguments, **options):
-            self._step(action, place.path)
+            self._step(action, path := getattr(place, "place", place).path)
             result = method(place, *arguments, **options)
-            self._step(f"after {action}", place.path)
+            self._step(f"after {action}", path)
             return result
 
         return watched
@@ -81,6 +85,8 @@ def _stage_after(stage, action, path):
         return "state"
     if action == "mark" and path.endswith(".try"):
         return "manifest"
+    if action in ("copy", "commit") or (stage == "copy" and action.endswith("move")):
+        return action if action == "commit" else "copy"  # only in a Delta table
     if action == "move":
         return "moving"
     if action == "delete" and path.endswith(".parquet"):

@@ -32,7 +32,7 @@ _LAST_ORDER = (b"\x1c\0\0\0", b"\x2c\0\0\0")  # by type or by IEEE 754, and the 
 # For so long after a file's time, another write may get the same time. A store's clock is not ours.
 _FINE_TICK, _COARSE_TICK = 2 * 10**7, 5 * 10**9  # nanoseconds
 _CLOCK_NANOSECONDS = 10**9  # Hadoop and pyarrow may round a file's time differently
-_AGAIN = "call sf.read_parquet again to read the files as they are"
+_AGAIN = "call sf.read_parquet or sf.read_delta again to read the files as they are"
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from sparkflow.engines.private import late, requests
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet.files import changed
 
+STRICT = {"ignoreCorruptFiles": False, "ignoreMissingFiles": False}  # whatever the session says
 _ZONE = "spark.sql.session.timeZone"
 
 
@@ -117,3 +118,9 @@ class _Fixed:
         spelled = {*self._uris, *(uri.replace(":///", ":/", 1) for uri in self._uris)}
         known = sql.col(f"{metadata_column(self._source)}.file_path").isin(sorted(spelled))
         return self._shaped(every.where(known).select(*map(quoted, self._source.columns)))
+
+
+def cause(error: Exception) -> str:
+    """Spark's message and its causes, without the JVM's trace."""
+    lines = str(error).partition("JVM stacktrace:")[0].splitlines()
+    return " ".join([line for line in lines if line and not line[0].isspace()][:4])

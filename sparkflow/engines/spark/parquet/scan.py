@@ -1,17 +1,18 @@
-"""The files of one `read_parquet`: Spark lists them, and the workers read their footers."""
+"""The files of one `read_parquet` or `read_delta`, whose footers the workers read."""
 
 from __future__ import annotations
 
 import functools
 import re
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StructField
 
@@ -19,7 +20,7 @@ from sparkflow.arrays.columns.frames import quoted
 from sparkflow.arrays.columns.types import to_arrow
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.cluster import SparkCluster
-from sparkflow.engines.spark.parquet import filters, listing, outputs, survey
+from sparkflow.engines.spark.parquet import filters, survey
 from sparkflow.engines.spark.parquet.conditions import Alternatives
 from sparkflow.engines.spark.parquet.files import Outside
 from sparkflow.engines.spark.parquet.filters import Comparison
@@ -38,9 +39,7 @@ _ONLY_JVM = (  # settings that change what is read
     "spark.sql.files.ignoreMissingFiles",
     "spark.sql.parquet.fieldId.read.enabled",
 )
-_STRICT = {"ignoreCorruptFiles": False, "ignoreMissingFiles": False}
 _FILES_PER_TASK = 500  # Spark would start a task for every 32, which takes longer than they do
-_RELISTED = "the files changed while Spark listed them"
 _REBASE = "spark.sql.parquet.datetimeRebaseModeInRead"
 _SHIFT = "spark.sql.parquet.int96TimestampConversion"
 _REWRITTEN = {
@@ -48,8 +47,6 @@ _REWRITTEN = {
     "EXISTS_DEFAULT",
 }  # metadata by which Spark pads or fills
 _VARIANT = re.compile('(?<!"name":)"variant"')  # in a type's JSON
-_LISTED = ("path", "modificationTime", "length", "content")  # the columns of a binaryFile source
-_HIDDEN_PARTITION = re.compile(f"/({'|'.join(_LISTED)})=", re.IGNORECASE)
 
 
 def _settings(spark: SparkSession) -> dict[str, str] | None:
@@ -86,21 +83,19 @@ class _Cut(NamedTuple):
     splits: ShippedData
 
 
-class Scan:
-    """`source` is Spark's frame of the files, with no filter. Threads may share a scan.
+class Scan(ABC):
+    """Some files with these `fields`. The plan of `source` names them. Threads may share a scan.
 
-    One job reads the files' footers, when something first needs them.
+    One job reads the files' footers, when something first needs them. A subclass finds the files,
+    and either calls `_prepare` or says in `_found` why the JVM has to read them.
     """
 
-    def __init__(
-        self,
-        cluster: SparkCluster,
-        source: DataFrame,
-        paths: list[str],
-        comparisons: list[list[Comparison]],
-    ) -> None:
+    uris: set[str]
+    _watch: Watch
+
+    def __init__(self, cluster: SparkCluster, source: DataFrame, fields: list[StructField]) -> None:
         self.cluster, self.source, self.spark = cluster, source, source.sparkSession
-        self.fields: list[StructField] = source.schema.fields
+        self.fields = fields
         self.alternatives: Alternatives = []
         self.row_filters = "none"  # see `filters.on_rows_text`
         self._on_rows: list[Comparison] = []
@@ -110,18 +105,6 @@ class Scan:
         self._found: Findings | None = None  # of all the files
         self._made: _Cut | None = None
         self._least_tasks, self._most_bytes, self._open_cost = _split_settings(self.spark)
-        # The listing is read later, when the session may have been set to pass over files.
-        files = listing.listed(self.spark, paths, **({} if self._refusal() else _STRICT))
-        read, found = listing.files_of(source), listing.files_of(files)
-        self.uris = read or found
-        self._watch = Watch(self.spark, paths, self.uris)
-        outputs.require_whole(self.spark, paths, self.uris)
-        if read != found:
-            self._found = Findings(obstacle=_RELISTED if read else "the frame is cached")
-        elif obstacle := self._refusal() or self._unlisted(files):
-            self._found = Findings(obstacle=obstacle)
-        else:
-            self._prepare(files, comparisons)
 
     def _refusal(self) -> str | None:
         if self._settings is None:
@@ -130,32 +113,23 @@ class Scan:
             (f"{name} is set" for name in _ONLY_JVM if self._settings[name] == "true"), None
         )
 
-    def _unlisted(self, files: DataFrame) -> str | None:
-        kinds = {field.name: field.dataType for field in self.fields}
-        partitions = files.schema.fields[len(_LISTED) :]
-        hidden = any(map(_HIDDEN_PARTITION.search, self.uris))
-        if hidden or any(kinds.get(field.name) != field.dataType for field in partitions):
-            return "Spark does not list the values of a partition column"
-        return None
+    def _prepare(
+        self, files: DataFrame, partitioned: tuple[str, ...], comparisons: list[list[Comparison]]
+    ) -> None:
+        """Make the input and the body of the job over the footers.
 
-    def _prepare(self, files: DataFrame, comparisons: list[list[Comparison]]) -> None:
-        """Make the input and the body of the job over the footers."""
+        `files` has a row for each, with the columns `partitioned` and those of `_describing`.
+        """
         assert self._settings is not None
-        partitioned = tuple(files.columns[len(_LISTED) :])
         on_folders = [[c for c in some if c.name in partitioned] for some in comparisons]
         on_rows = [[c for c in some if c.name not in partitioned] for some in comparisons]
         self._on_rows = [comparison for some in on_rows for comparison in some]
         self.alternatives = [[c.condition for c in some if c.condition] for some in on_rows]
         self.row_filters = filters.on_rows_text(comparisons, partitioned)
-        about = listing.metadata_column(files)
         listed = files.where(filters.either(on_folders)).select(
-            f"{about}.file_path",
-            f"{about}.file_size",
-            sql.expr(f"unix_millis({about}.file_modification_time)"),
-            *map(quoted, partitioned),
-            *map(filters.both, on_folders),
+            *self._describing(files), *map(quoted, partitioned), *map(filters.both, on_folders)
         )
-        self._listed, self._listed_files = listing.as_of_now(wire.renamed(listed), self.cluster)
+        self._listed, self._listed_files = self._as_of_now(wire.renamed(listed))
         unread = {*partitioned, *self._doubts}
         stored = [
             pa.field(f.name, to_arrow(f.dataType)) for f in self.fields if f.name not in unread
@@ -163,7 +137,20 @@ class Scan:
         calendars = Calendars(
             self._settings[_REBASE] == "corrected", self._settings[_SHIFT] == "true"
         )
-        self._survey = Survey(tuple(stored), partitioned, self.alternatives, calendars)
+        timed = self._watch.timed
+        self._survey = Survey(tuple(stored), partitioned, self.alternatives, calendars, timed)
+
+    @abstractmethod
+    def _describing(self, files: DataFrame) -> list[Column]:
+        """A file's URI, its size, and its time in milliseconds."""
+
+    def _as_of_now(self, listed: DataFrame) -> tuple[DataFrame, int | None]:
+        """The same rows in a frame that keeps them, and how many if that is known."""
+        return listed, None
+
+    def tasks_for(self, files: int) -> int:
+        """How many tasks read so many footers."""
+        return max(self.cores, files // _FILES_PER_TASK)
 
     @property
     def waits(self) -> bool:
@@ -181,7 +168,7 @@ class Scan:
 
     def _run(self, spared: Set[Outside]) -> Findings:
         shipped = self.cluster.shipper.ship(spared, "the list of Parquet files") if spared else None
-        listed = self._listed.coalesce(max(self.cores, len(self.uris) // _FILES_PER_TASK))
+        listed = self._listed.coalesce(self.tasks_for(len(self.uris)))
         found = Findings()
         with self._watch.blaming(), self.cluster.job("read the Parquet footers"):
             for payload in self.cluster.collect(listed, replace(self._survey, spared=shipped)):
@@ -207,7 +194,7 @@ class Scan:
         It raises if a file is not Parquet.
         """
         if _settings(self.spark) != self._settings:
-            return "Spark's settings for Parquet have changed since read_parquet was called"
+            return "Spark's settings for Parquet have changed since the files were listed"
         found = found or self.look()
         if found.damage:
             raise DamagedError(found.damage)

@@ -55,6 +55,7 @@ class Survey:
     partitioned: tuple[str, ...]
     alternatives: Alternatives
     calendars: Calendars
+    timed: bool = True  # whether the listed times are the files' own
     spared: ShippedData | None = None  # a set of `Outside`s, whose files are not opened
 
     def __call__(self, batches: Batches, site: TaskSite) -> Records:
@@ -82,7 +83,8 @@ class Survey:
         uri, name = listed.uri, files.name_of(listed.uri)
         try:
             stamp = files.stamp_of(uri)
-            if not stamp or stamp[0] != listed.size or files.differ(stamp[1], listed.time):
+            is_other = stamp and self.timed and files.differ(stamp[1], listed.time)
+            if not stamp or stamp[0] != listed.size or is_other:
                 obstacle = f"the workers do not find {name} as Spark does"
                 return Findings(obstacle=obstacle, missed=listed)
             with files.open_file(uri) as opened:

@@ -21,20 +21,35 @@ class _Format:
     """The patterns are of paths from the table's own folder."""
 
     name: str
-    source: str  # as Spark calls it
+    reader: str  # what reads it
     log: str  # a file or a folder
     proof: str  # a file there
     rows: str  # how a data file's path starts
 
 
 _VISIBLE = r"[^_.]|[^/]*="
+_BY = "spark.read.format({!r})"
 _FORMATS = (
-    _Format("Delta Lake", "delta", "_delta_log", r"_delta_log/\d+\.", _VISIBLE),
-    _Format("Hudi", "hudi", ".hoodie/hoodie.properties", r"\.hoodie/hoodie\.properties", _VISIBLE),
-    _Format("Iceberg", "iceberg", "metadata", r"metadata/[^/]*\.metadata\.json", r"data/"),
-    _Format("Paimon", "paimon", "snapshot", r"snapshot/snapshot-\d", r"([^/]*=[^/]*/)*bucket-"),
+    _Format("Delta Lake", "sf.read_delta", "_delta_log", r"_delta_log/\d+\.", _VISIBLE),
+    _Format(
+        "Hudi",
+        _BY.format("hudi"),
+        ".hoodie/hoodie.properties",
+        r"\.hoodie/hoodie\.properties",
+        _VISIBLE,
+    ),
+    _Format(
+        "Iceberg", _BY.format("iceberg"), "metadata", r"metadata/[^/]*\.metadata\.json", r"data/"
+    ),
+    _Format(
+        "Paimon",
+        _BY.format("paimon"),
+        "snapshot",
+        r"snapshot/snapshot-\d",
+        r"([^/]*=[^/]*/)*bucket-",
+    ),
 )
-_OUTPUT = _Format("sparkflow", "parquet", VERSIONS, rf"{VERSIONS}/\d+\.", _VISIBLE)
+_OUTPUT = _Format("sparkflow", "sf.read_parquet", VERSIONS, rf"{VERSIONS}/\d+\.", _VISIBLE)
 _STORE = re.compile(r"[^/]*//[^/]*/")  # a URI up to its path
 _SPECIAL = re.compile(r"[][{}*?,\\]")  # in Hadoop's globs
 
@@ -93,8 +108,8 @@ def _look(
                 table = name_of(root + folder).rstrip("/")
                 raise BadValueError(
                     f"{table} is a table of {kind.name}, whose Parquet files also hold rows "
-                    f"that were deleted or overwritten; read it with spark.read.format("
-                    f"{kind.source!r}), or use spark.read.parquet if you want those rows too"
+                    f"that were deleted or overwritten; read it with {kind.reader}, or use "
+                    "spark.read.parquet if you want those rows too"
                 )
             outputs.setdefault(root + folder, set()).add(path.rpartition("/")[2])
     return outputs

@@ -39,10 +39,15 @@ def _inode(path: str) -> _Inode | None:
 
 
 class Watch:
-    """The files `uris`, which Spark has just listed under `paths`."""
+    """The files `uris`, which Spark has just listed under `paths`.
 
-    def __init__(self, spark: SparkSession, paths: list[str], uris: set[str]) -> None:
-        self._spark, self._paths, self._uris = spark, paths, uris
+    They are `timed` if the times that the workers are told come from that listing.
+    """
+
+    def __init__(
+        self, spark: SparkSession, paths: list[str], uris: set[str], *, timed: bool = True
+    ) -> None:
+        self._spark, self._paths, self._uris, self.timed = spark, paths, uris, timed
         local = (name_of(uri) for uri in uris if uri.startswith("file:"))
         self._inodes = {path: inode for path in local if (inode := _inode(path))}
 
@@ -74,5 +79,6 @@ class Watch:
             found = again.selectExpr("length", "unix_millis(modificationTime)").collect()
         except AnalysisException:
             raise changed(file.uri, "has gone") from None
-        if any(size != file.size or differ(time * 10**6, file.time) for size, time in found):
-            raise changed(file.uri, "has changed")
+        for size, time in found:
+            if size != file.size or (self.timed and differ(time * 10**6, file.time)):
+                raise changed(file.uri, "has changed")

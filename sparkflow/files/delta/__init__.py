@@ -1,0 +1,1 @@
+"""Delta Lake tables, whose logs the `deltalake` package reads and writes on the driver."""
