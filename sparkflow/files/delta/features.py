@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sparkflow.files.delta import schemas
+from sparkflow.files.delta.library import is_early
 from sparkflow.files.manifest import Fields
 
 DELETION_VECTORS, NO_ZONE = "deletionVectors", "timestampNtz"
@@ -15,10 +16,11 @@ _READ = {
     *(DELETION_VECTORS, NO_ZONE, "columnMapping", "v2Checkpoint", "vacuumProtocolCheck"),
     *("variantType", "variantType-preview"),
 }
+_LATE = {"domainMetadata", "inCommitTimestamp", "checkpointProtection", "vacuumProtocolCheck"}
 _WRITTEN = {
     *_READ,
     *("appendOnly", "invariants", "checkConstraints", "generatedColumns", "changeDataFeed"),
-    *("domainMetadata", "inCommitTimestamp", "checkpointProtection"),
+    *_LATE,
 }
 _IDENTITY_WRITER = 6  # the only old version of the protocol that deltalake does not write
 _COLUMN_RULES = {  # how a key of a column's metadata starts
@@ -27,7 +29,7 @@ _COLUMN_RULES = {  # how a key of a column's metadata starts
     "delta.identity.": "generated ids (the feature identityColumns)",
     schemas.CHAR: "a constraint on its length (char or varchar)",
 }
-_CONSTRAINT = "delta.constraints."
+_CONSTRAINT, _EXPIRY = "delta.constraints.", "delta.setTransactionRetentionDuration"
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,11 @@ class Terms:
             yield f"it needs version {self.writer} of the protocol for writers"
         implied = {"identityColumns"} if self.writer == _IDENTITY_WRITER else set()
         yield from _others((self.writer_features | implied) - _WRITTEN)
+        if is_early():
+            late = _others(self.writer_features & _LATE)
+            yield from (f"{reason}, which needs deltalake 1.7 or later" for reason in late)
+        if _EXPIRY in self.settings:
+            yield f"its {_EXPIRY} would make it forget which state and batch ids it has"
         for key in self.settings:
             if key.lower().startswith(_CONSTRAINT):
                 name = key[len(_CONSTRAINT) :]

@@ -16,7 +16,8 @@ from sparkflow.files.stores.redaction import fail
 
 LOG = "_delta_log"
 _OLDEST = (1, 6, 6)
-_UNFIT = re.compile(r"[][\\^|\0-\x1f\x7f]")  # in a table's path, they make the package panic
+# In a table's path, these make the package panic, or look in another folder.
+_UNFIT = re.compile(r"[][\\^|\0-\x1f\x7f]|%[0-9A-Fa-f]{2}")
 _SECRET = re.compile("key|secret|token")  # in the name of an option
 
 
@@ -27,9 +28,18 @@ def deltalake() -> Any:
         package = importlib.import_module("deltalake")
     except ImportError as error:
         raise StorageError(f"Delta Lake needs the package deltalake ({error}); {remedy}") from error
-    if tuple(map(int, re.findall(r"\d+", package.__version__)[:3])) < _OLDEST:
+    if _release(package) < _OLDEST:
         raise StorageError(f"deltalake {package.__version__} is too old for sparkflow; {remedy}")
     return package
+
+
+def _release(package: Any) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", package.__version__)[:3]))
+
+
+def is_early() -> bool:
+    """Whether the package is older than 1.7, as it has to be on Python 3.10."""
+    return _release(deltalake()) < (1, 7)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sparkflow.errors import BadTypeError
-from sparkflow.files.delta.library import deltalake
+from sparkflow.files.delta.library import deltalake, is_early
 from sparkflow.files.manifest import Fields
 
 CHAR = "__CHAR_VARCHAR_TYPE_STRING"  # in a column's metadata, a limit on its length
@@ -91,6 +91,12 @@ def require_storable(schema: Fields, partition_by: Sequence[str]) -> None:
     if (odd := odd_type(schema)) is not None:
         raise BadTypeError(f"{odd}, which format='delta' does not write; cast it, or leave it out")
     for column in schema["fields"]:
+        inside = {kind for _, kind, _ in parts({"fields": [column]})}
+        if inside >= {"map", "timestamp_ntz"} and is_early():  # it would make an invalid table
+            raise BadTypeError(
+                f"column {column['name']!r} has a map and a timestamp without a zone, which needs "
+                "deltalake 1.7; upgrade that package, or cast the timestamp"
+            )
         if column["name"] in partition_by and column["type"] == "binary":
             raise BadTypeError(
                 f"the partition column {column['name']!r} has bytes, which the readers of Delta "

@@ -1,6 +1,7 @@
 """What a table's log says of the values in a new file, which is taken from the file's footer.
 
-Readers skip a file by its bounds, so each is either true of all its values or left out.
+Readers skip a file by its bounds, so each is either true of all its values or left out. As few as
+possible are left out, since the pyarrow reader of deltalake 1.6 then skips the file by mistake.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import datetime
 import json
 import math
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 
 _COLUMNS = 32  # that have statistics, unless the table says otherwise
 _CHARACTERS, _LAST = 32, "\U0010ffff"  # of a string's bound, and the greatest one
-_EXACT_DIGITS = 15  # some readers take a decimal's bound for a float
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 _Leaf = tuple[tuple[str, ...], pa.DataType, int]  # its path, its type and its place in the file
@@ -38,15 +39,24 @@ def statistics(file: ParquetFile, terms: Terms | None) -> str:
             continue
         _put(found["nullCount"], path, sum(each.null_count for _, each in chunks))
         filled = [each for rows, each in chunks if each.null_count < rows]
-        if filled and _has_bounds(kind) and all(each.has_min_max for each in filled):
-            low = _bound(min(each.min_raw for each in filled), kind, upper=False)
-            high = _bound(max(each.max_raw for each in filled), kind, upper=True)
+        if not all(each.has_min_max for each in filled):
+            if pa.types.is_string(kind):  # a footer has none for a string of some kilobytes
+                _put(found["minValues"], path, "")
+                _put(found["maxValues"], path, _LAST * (_CHARACTERS + 1))
+        elif filled and kind != pa.binary():
+            low = _bound(min(_number(each.min_raw, kind) for each in filled), kind, upper=False)
+            high = _bound(max(_number(each.max_raw, kind) for each in filled), kind, upper=True)
             if low is not None and high is not None:
                 _put(found["minValues"], path, low)
                 _put(found["maxValues"], path, high)
-    found = {"numRecords": metadata.num_rows} | found
-    # deltalake misreads some characters that are escaped as a pair of surrogates.
-    return json.dumps(found, ensure_ascii=False, separators=(",", ":"))
+    return _json({"numRecords": metadata.num_rows} | found)
+
+
+def _json(part: object) -> str:
+    """A decimal keeps every digit. deltalake misreads its exponent, and escaped surrogates."""
+    if isinstance(part, dict):
+        return f"{{{','.join(f'{_json(key)}:{_json(each)}' for key, each in part.items())}}}"
+    return f"{part:f}" if isinstance(part, Decimal) else json.dumps(part, ensure_ascii=False)
 
 
 def _leaves(schema: pa.Schema) -> Iterator[_Leaf]:
@@ -80,10 +90,10 @@ def _put(found: Fields, path: tuple[str, ...], value: object) -> None:
     found[path[-1]] = value
 
 
-def _has_bounds(kind: pa.DataType) -> bool:
-    if pa.types.is_decimal(kind):
-        return bool(kind.precision <= _EXACT_DIGITS)
-    return kind not in (pa.bool_(), pa.binary())
+def _number(raw: Any, kind: pa.DataType) -> Any:
+    """A wide decimal is stored as bytes, which have another order."""
+    is_wide = isinstance(raw, bytes) and pa.types.is_decimal(kind)
+    return int.from_bytes(raw, "big", signed=True) if is_wide else raw
 
 
 def _bound(raw: Any, kind: pa.DataType, *, upper: bool) -> object:
@@ -102,6 +112,5 @@ def _bound(raw: Any, kind: pa.DataType, *, upper: bool) -> object:
     except (UnicodeDecodeError, OverflowError):
         return None
     if pa.types.is_decimal(kind):
-        number = raw / 10**kind.scale if kind.scale else raw
-        return None if "e" in repr(number) else number  # deltalake takes no exponent for a decimal
+        return Decimal(f"{raw}E-{kind.scale}")
     return raw if math.isfinite(raw) else None

@@ -121,12 +121,15 @@ class Table:
             if commit.get("operation") in _COMPACTIONS
             and commit.get("readVersion", -1) < commit["version"] <= snapshot.version
         }
-        for version in sorted(compactions):
-            if version - 1 not in compactions and self._digest_at(version - 1) != digest:
+        found = snapshot.digest  # of the earliest version that is known to have the same rows
+        for version in sorted(compactions, reverse=True):
+            if version + 1 not in compactions and self._digest_at(version) != found:
                 return False
-            if version + 1 not in compactions and not (digest := self._digest_at(version)):
-                return False
-        return snapshot.digest == digest
+            if version - 1 not in compactions:
+                found = self._digest_at(version - 1)
+                if found in (digest, ""):
+                    break
+        return found == digest
 
     def _history(self, is_start: Callable[[Fields], bool]) -> list[Fields]:
         """What the commits after some one say of themselves."""

@@ -177,7 +177,14 @@ class TableFolder(OutputFolder):
         self.sign_of(commit.number).mark()
 
     def forget_deleted(self) -> None:
-        """If the table's log was deleted, so are the signs of its commits, whose numbers recur."""
+        """If the table has lost its mark, delete the signs of its commits, whose numbers recur."""
         signs = [self.log.place / name for name in self.log.place.names() if name.endswith(DONE)]
-        if signs and not self.log.numbers():
-            delete_all(signs)
+        if not signs or (latest := self.log.latest()).number:
+            return
+        if latest.snapshot is not None and latest.snapshot.files and not self.afresh:
+            raise DamagedError(
+                f"the log of the Delta table {self.place} no longer names the last sf.write, so "
+                f"its state and its batch ids are not known; delete {self.hidden} to go on without "
+                'them, or write again with mode="overwrite"'
+            )
+        delete_all(signs)

@@ -131,7 +131,7 @@ class TableOutput(Output):
         if has_state and not self._table.has_marked_rows(snapshot, latest.digest):
             raise BadValueError(
                 f"the state stored in {self._place} does not describe that Delta table, because "
-                f"{table_drift.CHANGED}; restore the version that sf.write made, or write it all "
+                f"{table_drift.CHANGED}; restore the version of that write, or write it all "
                 'again with mode="overwrite"'
             )
 

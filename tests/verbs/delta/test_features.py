@@ -21,6 +21,10 @@ def _old(writer):
     return {"protocol": {"minReaderVersion": 1, "minWriterVersion": writer}}
 
 
+def _set_period(out, period):
+    tables.opened(out).alter.set_table_properties({period: "interval 1 days"})
+
+
 BROKEN = {
     "constraint 'small'": lambda out: tables.opened(out).alter.add_constraint({"small": "id < 5"}),
     "generatedColumns": _column(_old(4), **{"delta.generationExpression": "1"}),
@@ -29,6 +33,9 @@ BROKEN = {
     "varchar": _column(_old(2), __CHAR_VARCHAR_TYPE_STRING="varchar(3)"),
     "rowTracking": lambda out: tables.commit(
         out, tables.protocol(["deletionVectors"], ["rowTracking", "domainMetadata"])
+    ),
+    "setTransactionRetention": lambda out: _set_period(
+        out, "delta.setTransactionRetentionDuration"
     ),
     "typeWidening": lambda out: tables.commit(out, tables.protocol(["typeWidening"])),
     "fromTheFuture": lambda out: tables.commit(out, tables.protocol(["fromTheFuture"])),
@@ -55,6 +62,17 @@ def test_a_constraint_that_is_added_during_the_write_raises(tmp_path):
     with pytest.raises(BadValueError, match="checkConstraints"):
         sf.write(ids(9), tmp_path, mode="append", format="delta", check=constrain)
     assert tables.column(tmp_path) == [1] and len(list(tmp_path.glob("*.parquet"))) == 1
+
+
+def test_what_an_early_release_of_the_package_cannot_write_raises(tmp_path, monkeypatch):
+    monkeypatch.setattr(deltalake, "__version__", "1.6.6")
+    times = pa.array([[(1, 1)]], pa.map_(pa.int8(), pa.timestamp("us")))
+    with pytest.raises(BadTypeError, match="'x' has a map .* needs deltalake 1.7"):
+        sf.write(pa.table({"x": times}), tmp_path, format="delta")
+    deltalake.write_deltalake(tmp_path, ids(1))
+    tables.commit(tmp_path, tables.protocol(["vacuumProtocolCheck"]))
+    with pytest.raises(BadValueError, match="vacuumProtocolCheck, which needs deltalake 1.7"):
+        sf.write(ids(2), tmp_path, mode="append", format="delta")
 
 
 def test_an_append_only_table_takes_appends(tmp_path):

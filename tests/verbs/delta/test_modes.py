@@ -187,9 +187,16 @@ def test_a_table_whose_log_was_deleted_starts_again(out):
     shutil.rmtree(out / "_delta_log")
     write(tally.tally(), ids(2), out)
     assert_holds(out, [2])
+    rows = tables.queried(out)
+    shutil.rmtree(out / "_delta_log")
+    deltalake.write_deltalake(out, rows)
+    with pytest.raises(DamagedError, match="no longer names the last sf.write"):
+        sf.write(rows, out, mode="append", format="delta")
+    write(tally.tally(), ids(3), out, mode="overwrite")
+    assert_holds(out, [3])
 
 
-@pytest.mark.parametrize("character", "[\\^|\n")
+@pytest.mark.parametrize("character", [*"[\\^|\n", "%20"])
 def test_a_path_that_the_package_cannot_use_raises(tmp_path, character):
     with pytest.raises(BadValueError, match="deltalake cannot use the path"):
         sf.write(ids(1), tmp_path / f"a{character}b", format="delta")

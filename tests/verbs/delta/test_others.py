@@ -87,7 +87,9 @@ def test_upkeep_loses_nothing(out):
 
 def test_a_restore_makes_the_state_right_again(out):
     tables.append(out, 7)
+    opened(out).optimize.compact()
     opened(out).restore(1)
+    opened(out).optimize.compact()
     write(tally.tally(), ids(4), out, mode="append")
     assert_holds(out, [1, 2, 3, 4])
 

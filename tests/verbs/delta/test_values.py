@@ -70,6 +70,16 @@ def test_the_statistics_hold_for_every_value(tmp_path_factory, kind, values, dat
     assert low is high is None or all(low <= value <= high for value in known)
 
 
+@pytest.mark.parametrize(
+    "value",
+    [True, "x" * 5000, decimal.Decimal("0.000000001"), decimal.Decimal("-" + "9" * 30)],
+    ids=["bool", "long", "small", "wide"],
+)
+def test_the_packages_pyarrow_reader_finds_a_value_under_a_filter(tmp_path, value):
+    sf.write(pa.table({"x": [value]}), tmp_path, format="delta")
+    assert tables.opened(tmp_path).to_pyarrow_table(filters=[("x", "=", value)]).num_rows == 1
+
+
 def test_a_reader_skips_files_by_each_kind_of_column(tmp_path):
     def rows(n):
         moment = dt.datetime(2020, 1, n + 1, microsecond=1500)

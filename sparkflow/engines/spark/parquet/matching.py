@@ -68,6 +68,11 @@ def _leaves(found: pa.Field, wanted: pa.Field, path: str) -> Iterator[_Leaf]:
         yield _Leaf(path, own, kind)
 
 
+def _usual(path: str) -> str:
+    """deltalake has another name for the pairs of a map, which means the same to every reader."""
+    return path.replace(".entries.", ".key_value.")
+
+
 class Footer:
     """One file's columns, compared with those of Spark's frame.
 
@@ -111,7 +116,7 @@ class Footer:
                 self._check(leaf, number)
         except _MismatchError as mismatch:
             return str(mismatch)
-        if [path for path, _ in stored] != [leaf.path for leaf in leaves]:
+        if [_usual(path) for path, _ in stored] != [_usual(leaf.path) for leaf in leaves]:
             return "is nested in an old or ambiguous way"
         return None
 
