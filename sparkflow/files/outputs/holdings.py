@@ -35,7 +35,7 @@ def holdings(place: Location) -> Holdings:
     found = Holdings({}, {}, set())
     for path, kind in place.walk(names.HIDDEN):
         if path == LOG:
-            raise _of_table(place)
+            raise _of_table(place, path)
         if kind is Kind.FOLDER:
             if names.is_folder(path):
                 found.folders.add(path)
@@ -49,14 +49,14 @@ def holdings(place: Location) -> Holdings:
             what = "a link or a special file" if kind is Kind.OTHER else "not Parquet data"
             raise _foreign(place, path, what)
     if found.data and (place / names.TABLE_VERSIONS).names():  # whose first write was cut short
-        raise _of_table(place)
+        raise _of_table(place, names.TABLE_VERSIONS)
     return found
 
 
-def _of_table(place: Location) -> BadValueError:
+def _of_table(place: Location, path: str) -> BadValueError:
     return BadValueError(
-        f"{place} is the folder of a Delta table, so it cannot take plain Parquet files; write to "
-        "the table with format='delta', or give another path"
+        f"{place} holds {path!r}, so it is the folder of a Delta table, and cannot take plain "
+        "Parquet files; write to the table with format='delta', or give another path"
     )
 
 

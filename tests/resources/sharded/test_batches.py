@@ -1,5 +1,6 @@
 """A reduce or a batch counts once in a sharded table, whoever repeats it."""
 
+import gc
 import itertools
 import os
 import shutil
@@ -30,6 +31,8 @@ _COMMIT = (
 @pytest.mark.parametrize("overtaken", [False, True], ids=["alone", "overtaken and vacuumed"])
 def test_a_reduce_that_is_interrupted_at_any_line_counts_once(path, monkeypatch, overtaken):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    gc.collect()
+    gc.freeze()  # each vacuum collects garbage, and would walk all that earlier tests have left
     table = sf.ShardedTable(path, int, int, 0, merge="sum", shards=1)
     other, outcomes = sf.ShardedTable.open(path), set()
     for nth in itertools.count():

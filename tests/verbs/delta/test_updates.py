@@ -1,6 +1,7 @@
 """Keeping one Delta table up to date from another, while other programs use both."""
 
 import os
+from unittest import mock
 from urllib.parse import unquote
 
 import deltalake
@@ -8,6 +9,7 @@ import pytest
 
 import sparkflow as sf
 from sparkflow.errors import BadValueError, StorageError
+from sparkflow.files.delta.table import Table
 from sparkflow.verbs.updating import damage
 from tests.verbs.delta import tables
 from tests.verbs.delta.tables import opened
@@ -103,12 +105,19 @@ def test_another_programs_change_raises_until_it_is_undone(job):
 
 
 @pytest.mark.once
-def test_a_race_loses_no_rows_and_no_work(job):
+def test_a_race_or_a_failed_commit_loses_no_rows_and_no_work(job, monkeypatch):
     job.fill(1, 2).put(3)
     with pytest.raises(StorageError, match="another writer committed"):
         job.update(check=lambda written: tables.append(job.out, 7))
     assert tables.column(job.out) == [7, 10, 11, 20, 21]
     opened(job.out).restore(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Table, "commit", mock.Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            job.update()
+    (placed,) = job.out.glob("part-00000003-*.parquet")
+    os.utime(placed, (1, 1))  # as if the next run came a week later
+    assert placed.name in tables.vacuum(job.out)
     assert job.update(check=lambda written: bool(opened(job.out).optimize.compact())) == []
 
 
