@@ -70,7 +70,7 @@ class Terms:
             late = _others(self.writer_features & _LATE)
             yield from (f"{reason}, which needs deltalake 1.7 or later" for reason in late)
         if _EXPIRY in self.settings:
-            yield f"its {_EXPIRY} would make it forget which state and batch ids it has"
+            yield f"its {_EXPIRY} may make it forget which state and batch ids it has"
         for key in self.settings:
             if key.lower().startswith(_CONSTRAINT):
                 name = key[len(_CONSTRAINT) :]

@@ -19,6 +19,7 @@ _OLDEST = (1, 6, 6)
 # In a table's path, these make the package panic, or look in another folder.
 _UNFIT = re.compile(r"[][\\^|\0-\x1f\x7f]|%[0-9A-Fa-f]{2}")
 _SECRET = re.compile("key|secret|token")  # in the name of an option
+_NOISE = re.compile(r"\x1b\[[0-9;]*m|\n +0: .*", re.DOTALL)  # colours, and a Rust backtrace
 
 
 def deltalake() -> Any:
@@ -72,7 +73,7 @@ class Address:
         except BaseException as error:
             if not (isinstance(error, Exception) or type(error).__name__ == "PanicException"):
                 raise
-            cause = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+            cause = _NOISE.sub("", str(error))
             for name, value in self.options.items():
                 cause = cause.replace(value, "***") if _SECRET.search(name) else cause
             message = f"cannot {action} the Delta table {self.place}: {' '.join(cause.split())}"

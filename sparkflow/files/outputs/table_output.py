@@ -139,7 +139,8 @@ class TableOutput(Output):
         """This write would remove the rows that another program has added while it ran."""
         if isinstance(self._first, TableCommit):
             first = self._first.snapshot
-            if not self._table.has_rows_of(snapshot, first) if first else snapshot.files:
+            is_same = self._table.has_rows_of(snapshot, first) if first else not snapshot.files
+            if not is_same:
                 raise self._rival()
 
     def _prepared(self, run: Run, base: Base, contents: Contents, id: str) -> Commit:
