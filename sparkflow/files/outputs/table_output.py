@@ -20,9 +20,8 @@ from sparkflow.files.outputs.table_change import Change
 from sparkflow.files.outputs.table_log import TableCommit, TableFolder, was_tried
 from sparkflow.files.stores.locating import Kind, Location
 
-_NOTHING = Holdings(
-    {}, {}, set()
-)  # for a commit to delete: old files are left to the table's vacuum
+# A commit deletes nothing in the table's folder, where old files are left to a vacuum.
+_NOTHING = Holdings({}, {}, set())
 
 
 class TableOutput(Output):

@@ -52,7 +52,7 @@ class Trial:
         answer, new = self._order(mode, batch_id, {})
         assert answer == ["returned", "skipped" if skips else "written"]
         for stage, count in collections.Counter(self.drivers.stages()).items():
-            steps = self.random.sample(range(count), count)  # no later write has fewer
+            steps = [0, *self.random.sample(range(1, count), count - 1)]
             self.turns.setdefault(stage, itertools.cycle(steps))
         self._see(self.held if skips else new)
         rows = tables.rows(self.out) + ledger.visible_rows(self.bad)
