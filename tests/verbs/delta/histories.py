@@ -13,6 +13,8 @@ COLUMNS = {name: column for name, column in samples.FLAT.items() if name not in 
 COLUMNS |= {name: samples.NESTED[name] for name in ("floats", "lookup", "records")}
 COLUMNS["instant"] = pa.timestamp("us", "UTC"), COLUMNS["instant"][1]
 COLUMNS["text"] = pa.string(), ["a", "A", "zoë", "a b%/'", "\U0001f600", "x" * 80, "x" * 79 + "y"]
+# deltalake 1.6 writes a negative decimal as a partition value that it cannot read.
+COLUMNS["cents"] = COLUMNS["cents"][0], list(map(abs, COLUMNS["cents"][1]))
 STEPS = ("append", "delete", "update", "widen", "compact", "checkpoint", "replace")
 _ROWS = 12
 
