@@ -192,6 +192,17 @@ def test_a_feature_that_changes_the_rows_raises_with_its_name(spark, tmp_path):
 
 
 @pytest.mark.once
+def test_the_names_of_columns_stay_text_and_their_metadata_is_kept(spark, tmp_path):
+    rows = spark.sql("SELECT 1 AS _metadata, 2 AS `a.b ``c```, 'z' AS `k x`, 3 AS uri")
+    rows = rows.withMetadata("uri", {"comment": "a note"})
+    sf.write(rows, tmp_path, format="delta", partition_by=["a.b `c`", "uri"])
+    frame = sf.read_delta(spark, tmp_path, filters=[("a.b `c`", "==", 2)])
+    assert (frame.dtypes, frame.collect()) == (rows.dtypes, rows.collect())
+    assert frame.schema["uri"].metadata == {"comment": "a note"}
+    assert sf.map_rows(lambda uri: uri, frame, schema="same int").first() == (1, 2, "z", 3, 3)
+
+
+@pytest.mark.once
 def test_a_shallow_clone_reads_the_files_of_another_table(spark, tmp_path):
     deltalake.write_deltalake(source := tmp_path / "a source", ids(1, 2))
     deltalake.write_deltalake(clone := tmp_path / "clone", ids(4))

@@ -8,6 +8,7 @@ import deltalake
 import pytest
 
 import sparkflow as sf
+from sparkflow.engines.spark.parquet.scan import Scan
 from sparkflow.errors import BadValueError, StorageError
 from sparkflow.files.delta.table import Table
 from sparkflow.verbs.updating import damage
@@ -62,8 +63,12 @@ def test_only_new_files_are_read(engine, tmp_path, trace, monkeypatch):
         job.update(check=lambda written: False)
     assert job.update() == []
     job.put(2)
+    looks, look = [], Scan._run
+    monkeypatch.setattr(Scan, "_run", lambda *given: looks.append(look(*given)) or looks[-1])
+    # So a file of the output would count as damaged, and be made again, if it were read.
     monkeypatch.setattr(damage._File, "is_intact", lambda file: file.name.startswith("piece-"))
     assert job.update() == [20, 21]
+    assert [(len(found.pieces), len(found.spared)) for found in looks] == [(1, 1)]
     opened(job.input).delete("id = 10")
     with pytest.raises(BadValueError, match="input that is gone"):
         job.update()
