@@ -18,7 +18,7 @@ from sparkflow.files.stores.locating import locate
 from tests import LONG
 from tests.engines.spark.parquet.samples import last_read
 from tests.engines.spark.parquet.test_object_store import mirrored
-from tests.files.stores.s3 import KEY, SECRET, bucket, refusal, s3  # noqa: F401
+from tests.files.stores.s3 import KEY, SECRET, bucket, s3  # noqa: F401
 from tests.verbs.delta import histories, tables
 from tests.verbs.update.jobs import on_both_engines
 from tests.verbs.write.tally import ids
