@@ -61,8 +61,8 @@ def _plain_column(column: Fields) -> Fields:
     return column | {"type": plain(column["type"]), "nullable": True, "metadata": metadata}
 
 
-def are_alike(first: Fields, second: Fields) -> bool:
-    """Whether two schemas have the same names and types."""
+def are_alike(first: Fields | list[Fields], second: Fields | list[Fields]) -> bool:
+    """Whether two schemas, or some of their columns, have the same names and types."""
     return bool(_bare(first) == _bare(second))
 
 

@@ -42,6 +42,7 @@ class Table:
         self._address = Address.of(place)
         self._handle: Any = None  # it has the version of `_snapshot`
         self._snapshot: Snapshot | None = None
+        self._proved: set[tuple[str, str]] = set()  # pairs of digests that have the same rows
 
     def _open(self, version: int | None = None) -> Any:
         address = self._address
@@ -113,7 +114,7 @@ class Table:
         Other commits are judged by the files before and after them, because each program has its
         own names for what it does.
         """
-        if snapshot.digest == digest:
+        if snapshot.digest == digest or (snapshot.digest, digest) in self._proved:
             return True
         compactions = {
             commit["version"]
@@ -129,6 +130,8 @@ class Table:
                 found = self._digest_at(version - 1)
                 if found in (digest, ""):
                     break
+        if found == digest:
+            self._proved.add((snapshot.digest, digest))
         return found == digest
 
     def _history(self, is_start: Callable[[Fields], bool]) -> list[Fields]:

@@ -13,6 +13,7 @@ from pyspark.sql.types import StringType, StructField, StructType
 from sparkflow.arrays.columns.types import to_spark
 from sparkflow.errors import BadValueError, DamagedError
 from sparkflow.files.datasets import in_order
+from sparkflow.files.delta.schemas import are_alike
 from sparkflow.files.manifest import Fields, blaming, get
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.contents import Contents, Dataset
@@ -21,7 +22,6 @@ from sparkflow.files.outputs.folder import Commit
 from sparkflow.files.stores.locating import Location
 
 _TAIL = 8  # bytes after a footer: its length, and a magic word
-_LOOSE = ("nullable", "containsNull", "valueContainsNull", "metadata")  # may differ among files
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
@@ -93,9 +93,9 @@ def _adopted(
                 'count those rows; move the file away, or write again with mode="overwrite"'
             )
         keys = tuple(unquote(part.partition("=")[0]) for part in folder.split("/") if part)
-        stored = {"type": "struct", "fields": _columns(schema, keys)}
+        stored: Fields = {"type": "struct", "fields": _columns(schema, keys)}
         first = first or Dataset(_with_keys(stored, keys), keys, ())
-        alike = _strict(_columns(first.schema, first.partition_by)) == _strict(stored["fields"])
+        alike = are_alike(_columns(first.schema, first.partition_by), stored["fields"])
         if not alike or (rows and keys != first.partition_by):
             raise BadValueError(
                 f"{place / path} has other {'partition folders' if alike else 'columns'} than the "
@@ -136,10 +136,3 @@ def _with_keys(schema: Fields, keys: tuple[str, ...]) -> Fields:
     """A folder's name does not say what type its value has."""
     columns = [StructField(key, StringType()).jsonValue() for key in keys]
     return schema | {"fields": [*schema["fields"], *columns]}
-
-
-def _strict(part: object) -> object:
-    """Some of a schema's JSON, with only what all the files of a folder have to agree on."""
-    if isinstance(part, dict):
-        return {key: _strict(each) for key, each in part.items() if key not in _LOOSE}
-    return list(map(_strict, part)) if isinstance(part, list) else part

@@ -32,7 +32,8 @@ _AHEAD = 60_000  # milliseconds. So even a vacuum that keeps no history spares a
 class Change:
     """Gives the version `base` of a table the files of a dataset. With `keeps`, the old ones stay.
 
-    `new` has the folder in which each new file is staged. It raises if the table forbids that.
+    `new` has the folder in which each new file is staged. It raises if the table forbids their
+    rows. If it `is_blind`, it can follow any other program's change to the rows.
     """
 
     def __init__(
@@ -43,11 +44,12 @@ class Change:
         new: Mapping[DataFile, Location],
         *,
         keeps: bool,
+        is_blind: bool,
     ) -> None:
         self._table, self._place, self._base, self._dataset = table, table.place, base, dataset
         self._sent = -1  # the version that was last asked for
         self._staged = {file: folder / names.staged_name(file.name) for file, folder in new.items()}
-        self.is_blind = False  # whether it can follow any other program's change to the rows
+        self._is_blind = is_blind
         old, wanted = base.files if base else [], {file.path for file in dataset.files}
         self.removed = [] if keeps else [file for file in old if file.path not in wanted]
         self._replaces = not keeps and len(self.removed) == len(old)
@@ -99,7 +101,7 @@ class Change:
             return snapshot is self._base
         if (snapshot.mark, snapshot.terms) != (self._base.mark, self._base.terms):
             return False
-        return self.is_blind or snapshot.digest == self._base.digest
+        return self._is_blind or snapshot.digest == self._base.digest
 
     def _actions(self) -> Actions:
         kinds, now = deltalake().transaction, time.time_ns() // 10**6

@@ -154,8 +154,9 @@ class TableOutput(Output):
         schema = there if there and (appends or staying) else schemas.replacing(there, data.schema)
         data = replace(data, schema=schema)
         made = super()._prepared(run, base, replace(contents, data=data), id)
-        self._change = change = Change(self._table, snapshot, data, new, keeps=appends)
-        change.is_blind = appends and not contents.state
+        is_blind = appends and not contents.state
+        change = Change(self._table, snapshot, data, new, keeps=appends, is_blind=is_blind)
+        self._change = change
         if snapshot is not None:
             self._require_removable(snapshot, change.removed)
         return TableCommit.of(made, change.digest, change)
