@@ -15,9 +15,8 @@ _E = TypeVar("_E", bound="SparkflowError")
 class SparkflowError(Exception):
     """The base of every error that sparkflow raises."""
 
-    _failed: tuple[int, pa.RecordBatch] | None = (
-        None  # a row's number and cells, until it is worded
-    )
+    # A row's number and cells, or None and a group's key, until it is worded.
+    _failed: tuple[int | None, pa.RecordBatch] | None = None
     _repeats: BaseException | None = None  # another error, whose message starts this one's
     _has_values = False  # whether the message may quote data, though its class seldom does
     _of_the_job = False  # whether no row is to blame, whatever its class
@@ -48,8 +47,9 @@ class FunctionError(SparkflowError):
     The error is also an instance of the exception's nearest built-in class, so
     `except ZeroDivisionError` works as it would without Spark.
 
-    From `map_rows`, `row` is a dict of the failing row's arguments. Otherwise it is None, as it is
-    where it could only come through Spark's logs and `spark.sparkflow.showRows` is off.
+    `row` is a dict: from `map_rows` of the failing row's arguments, and from `map_groups` of the
+    group's key. Otherwise it is None, as it is where it could only come through Spark's logs and
+    `spark.sparkflow.showRows` is off.
     """
 
     row: dict[str, Any] | None = None

@@ -18,6 +18,7 @@ from sparkflow.commit.errands import Answers, Errand
 from sparkflow.commit.partials import fresh_id
 from sparkflow.commit.pieces import Fetched, cut
 from sparkflow.commit.receipts import Receipt, ReceiptRouter
+from sparkflow.commit.spending import Spending
 from sparkflow.commit.stages import EagerTrace, StageLog
 from sparkflow.commit.traces import Trace
 from sparkflow.files.cache.folder import CacheSettings
@@ -40,6 +41,7 @@ class Cluster(ABC):
     shipper: Shipper
     inline_bytes: int  # what the receipts of one run of a phase may carry
     lazy = True  # whether a user's action can run a map again
+    report: Callable[[Receipt], None] | None = None  # takes any task's receipt to `deliver`
 
     def __init__(self, settings: CacheSettings) -> None:
         self.token = uuid.uuid4().hex[:12]
@@ -49,6 +51,7 @@ class Cluster(ABC):
         self.reads: collections.deque[Row] = collections.deque(maxlen=100)
         self.deployments = weakref.WeakValueDictionary[str, Deployment]()
         self.receipts = ReceiptRouter(self.leases)
+        self.spending = Spending()
 
     @property
     def alive(self) -> bool:
@@ -137,10 +140,12 @@ class Cluster(ABC):
         """Take a receipt from a task."""
         if isinstance(log := self.receipts.log_of(receipt.phase), StageLog):
             log.add(receipt)
-        self.note_copies(receipt)
+        self.note(receipt)
 
-    def note_copies(self, receipt: Receipt) -> None:
-        """Remember what a task left on its executor."""
+    def note(self, receipt: Receipt) -> None:
+        """Remember what a task spent, and what it left on its executor."""
+        if receipt.spent is not None:
+            self.spending.note(receipt.spent)
         if receipt.size > 0:
             self.hold_for(receipt.phase)
         for resource_id, copy in receipt.copies:

@@ -94,7 +94,7 @@ class _Runner:
         fetched = self._pinned.run(jobs.task, job, jobs.shipped_layouts, jobs.properties())
         for receipt in fetched.notes:
             self._own.add(receipt.stage)
-            jobs.cluster.note_copies(receipt)
+            jobs.cluster.note(receipt)
         return fetched
 
     def doubt(self, stage: int) -> str | None:

@@ -27,7 +27,10 @@ from sparkflow.state.copies.access import Access
 from sparkflow.state.copies.outputs import after_writes
 from sparkflow.state.protocols import Layout
 from sparkflow.tasks.functions.binding import Bound, Call, Mode
+from sparkflow.tasks.functions.budget import ErrorBudget
 from sparkflow.tasks.functions.faults import located
+from sparkflow.tasks.functions.handover import Handover
+from sparkflow.tasks.functions.meter import Account, Meter
 from sparkflow.tasks.functions.site import Batches, Records, TaskSite
 from sparkflow.tasks.functions.undo import Undo
 from sparkflow.tasks.maps.step import Part, Step
@@ -84,6 +87,19 @@ class MapTask:
     inline_bytes: int = 0
     mode: Mode = Mode.WRITE
     numbered: bool = False
+    account: Account | None = None  # a UDF has none
+    spent_to: Report = None  # takes the receipts of a map that has no phase, for what they spent
+    prompt: bool = False  # whether its rows go to the JVM, which may want only the first few
+
+    @property
+    def most_tasks(self) -> int | None:
+        """How many tasks a job of this map may have, if its rate sets a limit."""
+        return self.account.rate.share.tasks if self.account and self.account.rate else None
+
+    def on_trial(self) -> MapTask:
+        """The same map on a few rows in one task, where nothing that it writes is kept."""
+        account = self.account and self.account.for_one_task()
+        return replace(self, mode=Mode.PRIVATE, account=account)
 
     def map(
         self, batches: Batches, site: TaskSite, report: Report, partition: int | None = None
@@ -93,7 +109,7 @@ class MapTask:
             with contextlib.closing(self._outputs(run, batches)) as outputs:
                 yield from after_writes(outputs, run.copies)
             receipt = run.commit()
-        if self.phase is not None and report is not None:
+        if (report := self.spent_to if self.phase is None else report) is not None:
             report(receipt)
 
     def through(
@@ -114,13 +130,15 @@ class MapTask:
                 chosen = [part.column(n) if n >= 0 else columns[~n] for n in self.order]
                 if rows:
                     yield batch_of(chosen or [filler(rows)])
+                    run.resume()
 
     def sample(self, batches: Batches, site: TaskSite) -> Records:
         """Yield the types of the function's outputs. No write is kept."""
         rows = self.step.cut(batches)
         if first := list(itertools.islice(rows, 1)):
             where = located(site.index, show_rows=site.folder.settings.show_rows)
-            with self.bound.open(site, Mode.PRIVATE) as call, where:
+            meter = contextlib.closing(Meter(self.account, site))
+            with self.bound.open(site, Mode.PRIVATE) as call, where, meter as call.meter:
                 found = self.step.sample(call, Undo(overlap=False), itertools.chain(first, rows))
             yield 0, pack(found)
 
@@ -196,6 +214,7 @@ class _Run:
         self._rows = self._digest = self._variant = self._gave = 0
         self._streams: dict[bytes, int] = {}
         self._started = time.monotonic()
+        self._meter = self._stack.enter_context(contextlib.closing(Meter(task.account, site)))
         self.layouts: Layouts = {}
 
     def count(self, batch: pa.RecordBatch) -> None:
@@ -216,11 +235,25 @@ class _Run:
             bound = self._undo.around(task.bound) if task.step.calling.undoes else task.bound
             stream = _stream(batch) if task.numbered else place
             self._call = self._stack.enter_context(bound.open(self._site, mode, stamp, stream))
-            if self._tagged:
-                self._call.on_failed = self._note_failed
+            self._equip(self._call)
             self.layouts = {name: copy.spec.layout for name, copy in self._call.copies.items()}
         with located(place, show_rows=self._site.folder.settings.show_rows):
             yield from task.step.apply(self._call, self._undo, batch)
+
+    def resume(self) -> None:
+        """A part has left."""
+        if self._call is not None:
+            self._call.handover.resume()
+
+    def _equip(self, call: Call) -> None:
+        step, account = self._task.step, self._task.account
+        call.meter, call.handover = self._meter, Handover(prompt=self._task.prompt)
+        if self._tagged:
+            call.on_failed = self._note_failed
+        if account is not None and (limit := step.calling.max_errors) is not None:
+            budget = call.lasting.budgets.setdefault(account.number, ErrorBudget(limit, step.what))
+            budget.restart()
+            call.budget = budget
 
     def gave(self, columns: list[pa.Array]) -> None:
         """Note new columns, by which a write tells two calls on the same rows apart."""
@@ -253,6 +286,7 @@ class _Run:
             own=bool(self._site.property(OWN)),
             files=pieces.files(changes),
             checksum=self._gave,
+            spent=self._meter.save(),
         )
         return receipt, changes
 

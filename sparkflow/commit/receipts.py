@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from sparkflow.arrays.keys.index import WORD
 from sparkflow.files.cache.leases import Leases
+from sparkflow.files.cache.tally import Spent
 from sparkflow.state.copies.driver import DriverCopy
 
 _ABANDONED = 1024  # phases whose frames are gone, remembered only for their unreduced writes
@@ -46,6 +47,7 @@ class Receipt:
     own: bool = False  # whether `reduce` ran it, so that nobody got its rows
     files: tuple[str, ...] = ()  # outside the session cache, which its changes refer to
     checksum: int = 0  # of its new columns and its changes
+    spent: Spent | None = None  # on its map, by all the tasks of its executor
 
     @property
     def content(self) -> Content:

@@ -21,6 +21,7 @@ from sparkflow.commit.receipts import ReceiptLog
 from sparkflow.commit.writing.task import Pieces, WriteTask
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.cache.packing import Buffer
+from sparkflow.tasks.functions.rate import Share
 from sparkflow.tasks.functions.site import Body
 from sparkflow.tasks.grouping import Grouping
 from sparkflow.tasks.reductions.aggregation import Aggregation
@@ -128,6 +129,14 @@ class Frame(ABC):
 
         With `first`, only the keys of that many first rows, all in one partition.
         """
+
+    def share_of_rate(self) -> Share:
+        """How the tasks of a map of this frame divide a rate."""
+        return Share()
+
+    def narrowed(self, tasks: int | None) -> Frame:
+        """The same rows in at most so many partitions, as a `Share` may ask. None is no limit."""
+        return self
 
     @abstractmethod
     def like(self, table: pa.Table) -> Frame:

@@ -87,14 +87,21 @@ def current() -> Owner:
 
 
 def bind(
-    cluster: Cluster, function: Any, what: str | None = None
+    cluster: Cluster, function: Any, what: str | None = None, retry_on: Any = None
 ) -> tuple[Bound, list[DriverCopy]]:
     """A function with snapshots of the resources that it holds, and those resources."""
     seeds = Seeds.take(function)
     code, resources = cluster.shipper.code(function, what)
-    bindings = [deploy(cluster, held).binding(held, current()._end) for held in resources]
+    if retry_on is not None:
+        retry_on, held = cluster.shipper.code(retry_on, "retry_on=", function)
+        if held:
+            raise BadValueError(
+                f"retry_on= holds {held[0].spec.what}, but it can use no resource; decide by the "
+                "exception alone"
+            )
+    bindings = [deploy(cluster, each).binding(each, current()._end) for each in resources]
     writes = any(resource.spec.written for resource in resources)
-    return Bound(code, bindings, writes, seeds), resources
+    return Bound(code, bindings, writes, seeds, retry_on), resources
 
 
 def frame_of(source: Any) -> Frame:

@@ -73,7 +73,9 @@ class Session(Owner):
         `"resources"` lists those that this session can reach. `"executors"` has, for each, the
         `"bytes"` in its session cache, at most `"snapshot_bytes"` more of shipped snapshots, and
         the `"hits"` and `"builds"` of `cached` loaders. Once a verb has run in process, it also
-        has the cache of this process, under `"driver"`. `"recomputed"` has the runtime's last
+        has the cache of this process, under `"driver"`. `"calls"` has what the runtime's
+        last 100 maps have spent, in order: the `"calls"`, `"rows"`, `"retries"`, `"failures"` and
+        `"seconds"` of all their tasks, also of those that failed. `"recomputed"` has the last
         100 repairs, each with its number of partitions and the reason. `"reads"` has the last
         100 verbs on frames of `read_parquet`, each read `"by"` the `"workers"` or the `"JVM"`.
         `"sharded"` has the version and size of each sharded table, and an executor's

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ class Stats(dict[str, Any]):
             *((title, self[key]) for key, title in _titles().items() if self[key]),
             ("Executors", executors),
             *([("Compiled", self["compiled"])] if self["compiled"] else []),
+            ("Calls", [row | {"seconds": round(row["seconds"], 3)} for row in self["calls"]]),
             ("Recomputed", self["recomputed"]),
             ("Reads", self["reads"]),
         ]
@@ -69,10 +71,11 @@ def _lists_of_kinds(resources: Iterable[DriverCopy]) -> dict[str, list[display.R
     return lists
 
 
-def _usage(site: TaskSite) -> dict[str, int]:
-    """The bytes in an executor's cache, and its loaders' hits and builds."""
+def _usage(site: TaskSite) -> tuple[dict[str, int], list[tally.Spent]]:
+    """The bytes in an executor's cache with its loaders' hits and builds, and its maps' calls."""
     size = sum(map(size_of, entries(site.folder.top)))
-    return {"bytes": size, **tally.add(site.folder, loaded.take_counts())}
+    with contextlib.closing(tally.CallTally(site.folder)) as calls:
+        return {"bytes": size, **tally.add(site.folder, loaded.take_counts())}, calls.read()
 
 
 def _take_compiled(where: str, figures: dict[str, int]) -> display.Row | None:
@@ -86,13 +89,17 @@ def collect(resources: Collection[DriverCopy], clusters: Iterable[Cluster]) -> S
     """Ask every executor."""
     executors: dict[str, Any] = {}
     recomputed: list[tuple[float, display.Row]] = []
+    calls: list[tuple[float, display.Row]] = []
     reads: list[display.Row] = []
     for cluster in clusters:
         found = cluster.poll(_usage, "stats")
         shipped = cluster.shipper.shipped_bytes()
-        for name in sorted(found):
+        for name, (figures, spent) in sorted(found.items()):
             where = _DRIVER if isinstance(cluster, LocalCluster) else name
-            executors[where] = {**found[name], "snapshot_bytes": shipped}
+            executors[where] = {**figures, "snapshot_bytes": shipped}
+            for each in spent:
+                cluster.spending.note(each)
+        calls += cluster.spending.rows()
         recomputed += cluster.recomputed
         reads += cluster.reads
     counts = [(_DRIVER, dict(kernels.on_driver)), *executors.items()]
@@ -103,6 +110,11 @@ def collect(resources: Collection[DriverCopy], clusters: Iterable[Cluster]) -> S
         resources=held,
         executors=executors,
         compiled=[row for row in compiled if row is not None],
-        recomputed=[row for _, row in sorted(recomputed, key=lambda timed: timed[0])[-100:]],
+        calls=_latest(calls),
+        recomputed=_latest(recomputed),
         reads=reads,
     )
+
+
+def _latest(timed: list[tuple[float, display.Row]]) -> list[display.Row]:
+    return [row for _, row in sorted(timed, key=lambda pair: pair[0])[-100:]]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import pyarrow as pa
 
@@ -18,7 +18,10 @@ from sparkflow.engines.ownership import frame_of
 from sparkflow.engines.records import remember
 from sparkflow.errors import BadValueError
 from sparkflow.tasks.compiled.step import CompiledStep
+from sparkflow.tasks.functions.call_options import RetryOn
 from sparkflow.tasks.functions.faults import name_of
+from sparkflow.tasks.functions.meter import Account
+from sparkflow.tasks.functions.rate import Rate
 from sparkflow.tasks.functions.signature import signature
 from sparkflow.tasks.grouping import Grouping
 from sparkflow.tasks.maps.map_blocks import BlockStep
@@ -31,6 +34,7 @@ from sparkflow.verbs.outputs import annotated, infer_outputs
 from sparkflow.verbs.planning import Planner
 
 AnyFrame = TypeVar("AnyFrame")
+Retried: TypeAlias = type[Exception] | Collection[type[Exception]] | Callable[[Any], object] | None
 
 
 def map_rows(
@@ -43,6 +47,9 @@ def map_rows(
     on_error: str = "raise",
     error_column: str = "error",
     retries: int = 0,
+    retry_on: Retried = None,
+    max_errors: float | None = None,
+    rate: float | None = None,
     concurrency: int | None = None,
     timeout: float | None = None,
     compile: bool = False,
@@ -52,9 +59,10 @@ def map_rows(
     `fn`'s parameters name columns, or `feed_dict={"parameter": "column"}` does. Without a
     `feed_dict`, `**row` has all the other columns. `fn` gets Python scalars (None for a null), and
     read-only NumPy arrays for numeric arrays and ML vectors.
-    It returns `{name: value}`, a bare value where `schema` has one column, or None.
+    It returns `{name: value}`, a named tuple, a dataclass, a tuple in the order of `schema`, a bare
+    value where `schema` has one column, or None.
 
-    Without `schema` (DDL or a `StructType`) or a `-> None` or `TypedDict` annotation, `fn` is
+    Without `schema` (DDL or a `StructType`) or a return annotation that shows the outputs, `fn` is
     tried on a few rows now, and what it writes then is discarded. `trim=True` keeps only the
     new columns. Pass the returned frame to `sf.reduce` to get what `fn` wrote to resources.
     Filter `df` first: a filter on the result saves no calls.
@@ -63,9 +71,11 @@ def map_rows(
     calls at once in each task (16 by default), each for at most `timeout` seconds; a plain
     function runs in that many threads. The rows keep their order.
 
-    `retries` calls `fn` again after an exception. `on_error="column"` keeps a row that still
-    fails, with null outputs and the error's `type` and `message` in `error_column`. Under either,
-    a failed call's writes to partition-scope state are dropped.
+    `retries` calls `fn` again after an exception, if `retry_on` (classes, or a function of the
+    exception) takes it. `on_error="column"` keeps a row that still fails, with null outputs and the
+    error's `type` and `message` in `error_column`. Under either, a failed call's writes to
+    partition-scope state are dropped. A task fails once its bad rows pass `max_errors`, which is a
+    count, or a share after 100 rows. `rate` is the most calls in any second, in the whole job.
 
     `compile=True` compiles a function of numbers and numeric arrays with Numba (the `fast` extra).
     Its rows, state and errors stay the same, but for the last bits of a float. What cannot be
@@ -80,11 +90,12 @@ def map_rows(
     """
     frame = frame_of(df)
     inputs, columns = parameters.bind(fn, frame, feed_dict, any_kind=True)
-    calling = options.calling(fn, frame, on_error, error_column, retries, concurrency, timeout)
+    calling = options.calling(fn, on_error, error_column, retries, max_errors, concurrency, timeout)
+    retried, rate = options.retry_on(retry_on, calling), options.rate(rate)
     if compile:
-        options.check_compiled(fn, calling)
+        options.check_compiled(fn, calling, rate)
     step = (CompiledStep if compile else RowStep)(name_of(fn), inputs, bool(trim), calling)
-    return _map(fn, frame, step, columns, schema)  # type: ignore[no-any-return]
+    return _map(fn, frame, step, columns, schema, retried, rate)  # type: ignore[no-any-return]
 
 
 def map_blocks(
@@ -99,6 +110,9 @@ def map_blocks(
     on_error: str = "raise",
     error_column: str = "error",
     retries: int = 0,
+    retry_on: Retried = None,
+    max_errors: float | None = None,
+    rate: float | None = None,
 ) -> AnyFrame:
     """As `map_rows`, but `fn` gets and returns NumPy arrays with rows on axis 0.
 
@@ -106,7 +120,8 @@ def map_blocks(
     with a null from `fn` and gives them null outputs; `nulls="mask"` passes masked arrays.
     A block has `block_size` rows, apart from the last of a partition; by default it is one
     Arrow batch. With `trim=True`, `fn` may return any number of rows. With `on_error="column"`,
-    a block that fails is halved until its bad rows are found.
+    a block that fails is halved until its bad rows are found. Or `fn` marks them itself, in an
+    output named like `error_column`, which has an exception, a message or None for each row.
 
     >>> frame = pa.table({"v": [[1, 2], [3, 4]]})
     >>> sf.map_blocks(lambda v: {"total": v.sum(axis=1)}, frame, trim=True).to_pydict()
@@ -115,14 +130,15 @@ def map_blocks(
     frame = frame_of(df)
     inputs, columns = parameters.bind(fn, frame, feed_dict, nulls)
     size = None if block_size is None else whole_number("block_size", block_size, least=1)
-    calling = options.calling(fn, frame, on_error, error_column, retries)
+    calling = options.calling(fn, on_error, error_column, retries, max_errors)
+    retried, rate = options.retry_on(retry_on, calling), options.rate(rate)
     if trim and calling.error_column is not None:
         raise BadValueError(
             "with trim=True a block's outputs do not stand for its rows, so on_error='column' has "
             "no row to put an error in; leave out trim=True, and select the outputs afterwards"
         )
     step = BlockStep(name_of(fn), inputs, bool(trim), calling, block_size=size)
-    return _map(fn, frame, step, columns, schema)  # type: ignore[no-any-return]
+    return _map(fn, frame, step, columns, schema, retried, rate)  # type: ignore[no-any-return]
 
 
 def map_groups(
@@ -134,13 +150,18 @@ def map_groups(
     feed_dict: Mapping[str, str] | None = None,
     schema: Schema | None = None,
     nulls: str = "raise",
+    on_error: str = "raise",
+    error_column: str = "error",
+    retries: int = 0,
+    retry_on: Retried = None,
 ) -> AnyFrame:
     """The `by` columns plus what `fn` returns for all the rows of each key. Lazy on Spark.
 
     `fn` is called once for each key, with blocks as in `map_blocks`, in ascending order of
     `order_by`. A group has to fit in a worker's memory. Null is a key, and so is NaN. Axis 0 of
     each output is rows, of any number. A scalar stands for every row, or for one if all the
-    outputs are scalars, and None gives no row. `fn` may write state, as in any map.
+    outputs are scalars, and None gives no row. `fn` may write state, as in any map. `retries` and
+    `retry_on` are those of `map_rows`, and with `on_error="column"` a failed group gives one row.
 
     >>> frame = pa.table({"k": ["a", "b", "a", "a"], "x": [9, 5, 1, 2]})
     >>> sf.map_groups(lambda x: {"median": np.median(x)}, frame, "k").to_pydict()
@@ -157,8 +178,10 @@ def map_groups(
         keys, parameters.ordering(frame, () if order_by is None else order_by, "order_by")
     )
     inputs, columns = parameters.bind(fn, frame, feed_dict, nulls, keys)
-    step = GroupStep(name_of(fn), inputs, trim=False, keys=len(keys))
-    return _map(fn, frame, step, columns, schema, grouping)  # type: ignore[no-any-return]
+    calling = options.calling(fn, on_error, error_column, retries)
+    retried, names = options.retry_on(retry_on, calling), tuple(frame.names[key] for key in keys)
+    step = GroupStep(name_of(fn), inputs, trim=False, calling=calling, keys=names)
+    return _map(fn, frame, step, columns, schema, retried, None, grouping)  # type: ignore[no-any-return]
 
 
 def _map(
@@ -167,26 +190,28 @@ def _map(
     step: Step,
     columns: list[int],
     schema: Schema | None,
+    retry_on: RetryOn,
+    rate: float | None,
     grouping: Grouping | None = None,
 ) -> Any:
-    fields = None if schema is None else parse_schema(schema)
-    bound, resources = ownership.bind(frame.cluster, function)
+    cluster, declared = frame.cluster, None if schema is None else parse_schema(schema)
+    kept = range(len(frame.names)) if grouping is None else grouping.keys
+    options.check_error_column(step.calling, frame, kept)
+    bound, resources = ownership.bind(cluster, function, retry_on=retry_on)
     step = options.with_resources(step, resources)
+    paced = None if rate is None else Rate(rate, frame.share_of_rate())
     source = frame if grouping is None else frame.grouped(grouping)
+    source = source.narrowed(paced.share.tasks if paced else None)
     written = [resource.spec for resource in resources if resource.spec.written]
     if frame.streaming and (merged := [s for s in written if s.has_rule]):
         raise BadValueError(
             f"{step.what} holds {merged[0].what}, which has a merge rule, but a streaming frame "
             "never ends; in foreachBatch, map each batch and call sf.reduce(..., batch_id=...)"
         )
-    if fields is None:
-        hints = annotated(function)
-        fields = infer_outputs(
-            frame, columns, MapTask(bound, step).sample, hints, step.what, grouping
-        )
-        step = replace(step, inferred=hints is None)
-    fields = options.with_errors(step, frame, fields)
-    task = MapTask(bound, replace(step, outputs=tuple(fields)))
+    account = Account(cluster.spending.open(step.what, cluster.now()), paced)
+    task = MapTask(bound, step, account=account, spent_to=cluster.report)
+    task = _with_outputs(task, function, frame, columns, declared, grouping)
+    fields = list(task.step.outputs)
     if isinstance(task.step, CompiledStep):
         task.step.check(function, [frame.field(position).type for position in columns])
     outputs = (
@@ -197,7 +222,7 @@ def _map(
     before = origin_of(frame.source) or Origin((), None, None)
     planner, own = Planner(source, task, columns, outputs, before.phase), None
     if written and not frame.streaming:
-        own = Phase(frame.cluster, planner.plan, task, resources, before.phase)
+        own = Phase(cluster, planner.plan, task, resources, before.phase)
         marks.note(own, function, source, columns)
     mapped = planner.result(own)
     phase, pinned = own or before.phase, planner.pinned
@@ -218,6 +243,32 @@ def _map(
         read_rows,
     )
     return remember(mapped, origin)
+
+
+def _with_outputs(
+    task: MapTask,
+    function: Callable[..., object],
+    frame: Frame,
+    columns: list[int],
+    fields: list[pa.Field] | None,
+    grouping: Grouping | None,
+) -> MapTask:
+    """The task, once it knows its outputs. The marks of a block function are not among them."""
+    step = task.step
+    marker = step.calling.error_column if step.marks_rows else None
+    if fields is not None:
+        step = replace(step, order=tuple(field.name for field in fields))
+        fields = [field for field in fields if field.name != marker]
+    else:
+        hints = annotated(function, blocks=not isinstance(step, RowStep))
+        step = replace(step, order=None if hints is None else tuple(hints))
+        hints = hints and {name: kind for name, kind in hints.items() if name != marker}
+        trial = replace(task, step=step).on_trial().sample
+        fields = infer_outputs(frame, columns, trial, hints, step.what, grouping)
+        step = replace(step, inferred=hints is None)
+    return replace(
+        task, step=replace(step, outputs=tuple(options.with_errors(step, frame, fields)))
+    )
 
 
 def _errors(frame: Frame, step: Step, outputs: list[Output]) -> Errors:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import numbers
-from collections.abc import Callable, Sequence
+import typing
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -15,25 +16,26 @@ from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.tasks.compiled import kernels
 from sparkflow.tasks.functions import undo
-from sparkflow.tasks.functions.call_options import ERROR, Calling
+from sparkflow.tasks.functions.call_options import ERROR, Calling, OfClasses, RetryOn
 from sparkflow.tasks.functions.faults import name_of
 from sparkflow.tasks.maps.step import Step
 from sparkflow.verbs import parameters
 
 _ON_ERROR = ("raise", "column")
 _CONCURRENCY = 16
+_TINY = 1e-100  # nearer the ends of the floats, a number's inverse may overflow
 
 
 def calling(
     function: Callable[..., object],
-    frame: Frame,
     on_error: str,
     error_column: str,
     retries: int,
+    max_errors: float | None = None,
     concurrency: int | None = None,
     timeout: float | None = None,
 ) -> Calling:
-    """The options of `map_rows` or `map_blocks`."""
+    """The options of a map verb."""
     yields, awaits = parameters.kind_of(function)
     if on_error not in _ON_ERROR:
         raise BadValueError(f"on_error={on_error!r}; expected one of {_ON_ERROR}")
@@ -41,9 +43,10 @@ def calling(
         raise BadTypeError(f"error_column={error_column!r}; expected a name for the new column")
     if on_error == "raise" and error_column != "error":
         raise BadValueError(f"error_column={error_column!r} needs on_error='column'")
-    if on_error == "column" and frame.matches(error_column):
+    if on_error == "raise" and max_errors is not None:
         raise BadValueError(
-            f"the frame already has a column {error_column!r}; pass another error_column="
+            f"max_errors={max_errors!r} needs on_error='column'; without it the first bad row "
+            "fails its task"
         )
     if timeout is not None:
         if not awaits:
@@ -51,9 +54,7 @@ def calling(
                 f"timeout={timeout!r} needs an async def, and {name_of(function)} is a plain "
                 "function, which Python cannot stop; set a timeout on the client that it calls"
             )
-        real = isinstance(timeout, numbers.Real) and not isinstance(timeout, bool)
-        if not (real and 0 < timeout < math.inf):
-            raise BadValueError(f"timeout={timeout!r}; expected a positive number of seconds")
+        timeout = _positive("timeout", timeout, "seconds")
     slots = _CONCURRENCY if awaits else 1
     if concurrency is not None:
         slots = whole_number("concurrency", concurrency, least=1)
@@ -63,12 +64,64 @@ def calling(
         error_column if on_error == "column" else None,
         whole_number("retries", retries, least=0),
         slots if awaits or slots > 1 else None,
-        timeout and float(timeout),
+        timeout,
         may_await=not (yields or awaits) and parameters.holds_async(function),
+        max_errors=None if max_errors is None else _budget(max_errors),
     )
 
 
-def check_compiled(function: Callable[..., object], calling: Calling) -> None:
+def _is_real(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _positive(name: str, value: float, unit: str) -> float:
+    if not (_is_real(value) and _TINY < value < 1 / _TINY):
+        raise BadValueError(f"{name}={value!r}; expected a positive number of {unit}")
+    return float(value)
+
+
+def _budget(limit: float) -> float:
+    is_count = isinstance(limit, numbers.Integral)
+    if not (_is_real(limit) and limit >= 0 and (is_count or limit < 1)):
+        raise BadValueError(
+            f"max_errors={limit!r}; expected a whole number of rows, such as 10, or a share below "
+            "1, such as 0.05"
+        )
+    return int(limit) if is_count else float(limit)
+
+
+def rate(value: float | None) -> float | None:
+    """The calls in a second that `rate=` allows."""
+    return None if value is None else _positive("rate", value, "calls per second")
+
+
+def retry_on(given: Any, calling: Calling) -> RetryOn:
+    """`retry_on=` as a function of the exception."""
+    if given is None:
+        return None
+    if not calling.retries:
+        raise BadValueError("retry_on= chooses the errors that retries= applies to; pass retries=")
+    expected = "expected exception classes, or a plain function of the exception"
+    given = typing.get_args(given) or given  # `KeyError | OSError`
+    if isinstance(given, type) or not callable(given):
+        kinds = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
+        if not (kinds and all(isinstance(k, type) and issubclass(k, Exception) for k in kinds)):
+            raise BadTypeError(f"retry_on={given!r}; {expected}")
+        return OfClasses(frozenset((kind.__module__, kind.__name__) for kind in kinds))
+    try:
+        parameters.signature(given).bind(None)
+    except TypeError as error:
+        raise BadTypeError(f"retry_on={given!r} cannot be called ({error}); {expected}") from None
+    return cast(RetryOn, given)
+
+
+def check_error_column(calling: Calling, frame: Frame, kept: Iterable[int]) -> None:
+    """Refuse an error column that has the name of one of these columns of the input."""
+    if (name := calling.error_column) is not None and set(frame.matches(name)).intersection(kept):
+        raise BadValueError(f"the frame already has a column {name!r}; pass another error_column=")
+
+
+def check_compiled(function: Callable[..., object], calling: Calling, rate: float | None) -> None:
     """Refuse `compile=True` where it would mean nothing, or where Numba is missing."""
     if calling.yields or calling.awaits:
         raise BadTypeError(
@@ -79,6 +132,11 @@ def check_compiled(function: Callable[..., object], calling: Calling) -> None:
         raise BadValueError(
             f"concurrency={calling.concurrency} overlaps calls that wait, and compiled code never "
             "waits; leave out concurrency= or compile=True"
+        )
+    if rate is not None:
+        raise BadValueError(
+            f"rate={rate:g} spaces calls out, and compiled code makes a whole batch of them at "
+            "once; leave out rate= or compile=True"
         )
     kernels.require_numba()
 

@@ -9,7 +9,6 @@ import inspect
 import typing
 from collections import abc
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -20,7 +19,7 @@ from sparkflow.arrays.keys.casting import is_list
 from sparkflow.engines.frame import Frame
 from sparkflow.errors import BadValueError, FunctionError, SparkflowError
 from sparkflow.files.cache.packing import pack, unpack
-from sparkflow.tasks.functions.binding import Mode
+from sparkflow.tasks.functions.faults import hides_row
 from sparkflow.tasks.functions.site import Batches, Body, Records, TaskSite
 from sparkflow.tasks.grouping import Grouping
 from sparkflow.tasks.maps.step import Types
@@ -40,7 +39,7 @@ _YIELDING = (
 )
 
 
-def annotated(function: Callable[..., object]) -> Types | None:
+def annotated(function: Callable[..., object], *, blocks: bool = False) -> Types | None:
     """The outputs that a function's annotation or code shows, some perhaps without a type."""
     hint = inspect.signature(function).return_annotation
     if isinstance(hint, str):
@@ -60,9 +59,12 @@ def annotated(function: Callable[..., object]) -> Types | None:
     if hint is None or hint is type(None):
         return {}
     hint = infer.without_none(hint)
-    if not infer.is_typed_dict(hint):
+    if infer.field_hints(hint) is None:
         return None
-    return {field.name: field.type for field in infer.hinted_type(hint)}
+    types = {field.name: field.type for field in infer.hinted_type(hint)}
+    if blocks and not infer.is_typed_dict(hint):  # `list[str]` may be a block, or each row's value
+        return {name: pa.null() if is_list(kind) else kind for name, kind in types.items()}
+    return types
 
 
 def _only_returns_none(function: Callable[..., object]) -> bool:
@@ -103,7 +105,7 @@ def infer_outputs(
         try:
             return [unpack(found) for found in sample.collect(body, taken, f"try {what}")]
         except FunctionError as error:
-            if error.row is None and sample.lazy and ", whose arguments are " in str(error):
+            if sample.lazy and hides_row(error):
                 with contextlib.suppress(SparkflowError):
                     rows = sample.collect(
                         functools.partial(_failing_row, body), taken, "find a row"
@@ -158,10 +160,7 @@ def _sample(frame: Frame, rows: int | None, grouping: Grouping | None = None) ->
     if origin is None or origin.replay is None or frame.is_cached:
         return frame if rows is None else frame.head(rows)
     replay = origin.replay
-    task, source = (
-        replace(replay.task, mode=Mode.PRIVATE),
-        _sample(replay.frame, rows, replay.grouping),
-    )
+    task, source = replay.task.on_trial(), _sample(replay.frame, rows, replay.grouping)
     mapped = frame.wrap(source.map(task, replay.columns, replay.outputs, None))
     grows = task.step.calling.yields or replay.grouping is not None
     return mapped.head(rows) if grows and rows is not None else mapped

@@ -63,7 +63,7 @@ class Udf:
     def _made(self, columns: int | None) -> UserDefinedFunctionLike:
         cluster = runtime.cluster_of(SparkSession.active())
         bound, _ = ownership.bind(cluster, self._function)
-        task = MapTask(bound, self._step, order=(~0,), mode=Mode.READ)
+        task = MapTask(bound, self._step, order=(~0,), mode=Mode.READ, prompt=True)
         name = getattr(self, "__name__", "udf")
         return udfs.make(cluster, task, columns, self.returnType, name)
 

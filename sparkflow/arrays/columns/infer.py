@@ -27,6 +27,7 @@ from sparkflow.arrays.columns.types import (
     VECTOR,
     by_name,
     describe,
+    field_names,
     is_number,
     list_of,
     normal,
@@ -174,6 +175,19 @@ def is_typed_dict(hint: Any) -> bool:
     return isinstance(hint, type) and issubclass(hint, dict) and hasattr(hint, "__total__")
 
 
+def field_hints(hint: Any) -> dict[str, Any] | None:
+    """The annotations of the fields of a `TypedDict`, a named tuple or a dataclass; else None."""
+    if not isinstance(hint, type) or typing.get_origin(hint) is not None:
+        return None
+    if (names := hint.__annotations__ if is_typed_dict(hint) else field_names(hint)) is None:
+        return None
+    try:
+        hints = typing.get_type_hints(hint)
+    except NameError:
+        hints = {}
+    return {name: hints.get(name) for name in names}
+
+
 def without_none(hint: Any) -> Any:
     """`X` for `X | None`."""
     if typing.get_origin(hint) in (typing.Union, types.UnionType):
@@ -186,11 +200,7 @@ def hinted_type(hint: Any) -> pa.DataType:
     """The type of a value with this annotation. An array's says nothing of its axes."""
     hint = without_none(hint)
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if is_typed_dict(hint):
-        try:
-            hints = typing.get_type_hints(hint)
-        except NameError:
-            hints = dict.fromkeys(hint.__annotations__)
+    if (hints := field_hints(hint)) is not None:
         return pa.struct([(name, hinted_type(part)) for name, part in hints.items()])
     if origin in (list, collections.abc.Sequence) and arguments:
         return list_of(hinted_type(arguments[0]))

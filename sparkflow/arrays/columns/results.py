@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.columns import vectors
 from sparkflow.arrays.columns.decode import objects
 from sparkflow.arrays.columns.encode import unwrap
+from sparkflow.arrays.columns.types import by_name, is_dataclass
 
 BATCH_BYTES = 16 * 2**20  # the JVM holds a whole batch at once, outside its heap
 
@@ -71,6 +73,8 @@ def size_of(value: Any) -> int:
         return sum(map(len if classes <= TEXT else size_of, value))
     if isinstance(value, Mapping):
         return size_of(list(value)) + size_of(list(value.values()))
+    if is_dataclass(value):
+        return size_of(by_name(value))
     if vectors.is_sparse(value):
         return 12 * int(value.nnz)
     if vectors.is_ml_vector(value):
@@ -86,15 +90,21 @@ def in_parts(blocks: Mapping[str, Any], rows: int) -> Iterator[tuple[Mapping[str
     """Blocks of `rows` rows, cut into parts that fit a batch, each with its number of rows."""
     if rows > 1 and sum(map(size_of, blocks.values())) > BATCH_BYTES:
         half = rows // 2
-        yield from in_parts(_rows_of(blocks, slice(half)), half)
-        yield from in_parts(_rows_of(blocks, slice(half, None)), rows - half)
+        yield from in_parts(rows_of(blocks, slice(half)), half)
+        yield from in_parts(rows_of(blocks, slice(half, None)), rows - half)
     else:
         yield blocks, rows
 
 
-def _rows_of(block: Any, rows: slice) -> Any:
+def rows_of(block: Any, rows: slice | Array) -> Any:
+    """Some rows of a block: a slice of them, or those at some places."""
     if isinstance(block, Mapping):
-        return {name: _rows_of(part, rows) for name, part in block.items()}
+        return {name: rows_of(part, rows) for name, part in block.items()}
+    if not isinstance(rows, slice):
+        if isinstance(block, list | tuple | range):
+            return [block[place] for place in rows.tolist()]
+        if isinstance(block, pa.Array | pa.ChunkedArray):
+            return block.take(rows)
     return (block.tocsr() if vectors.is_sparse(block) else getattr(block, "iloc", block))[rows]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -208,8 +209,20 @@ def describe(kind: pa.DataType) -> str:
         return str(kind)
 
 
+def is_dataclass(value: object) -> bool:
+    """Whether this is an instance of a dataclass."""
+    return hasattr(type(value), "__dataclass_fields__")
+
+
+def field_names(kind: type) -> tuple[str, ...] | None:
+    """The fields of a dataclass or a named tuple; None for any other class."""
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    return getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
+
+
 def by_name(value: Any) -> Any:
-    """A `Row` or a tuple that names its fields, as a dict. Any other value is returned as it is."""
+    """A `Row`, a named tuple or a dataclass as a dict. Any other value is returned as it is."""
     if isinstance(value, spark.Row):
         try:
             return value.asDict()
@@ -217,4 +230,6 @@ def by_name(value: Any) -> Any:
             return value
     if isinstance(value, tuple) and (fields := getattr(value, "_fields", None)):
         return dict(zip(fields, value, strict=True))
+    if is_dataclass(value):
+        return {name: getattr(value, name) for name in field_names(type(value)) or ()}
     return value

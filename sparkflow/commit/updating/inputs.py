@@ -45,7 +45,7 @@ class Done:
 
     pieces: list[SavedPiece]
     exact: bool
-    shared: list[Receipt] = field(default_factory=list)  # of the calls that wrote to shared copies
+    receipts: list[Receipt] = field(default_factory=list)  # only for `Cluster.note`
 
     @classmethod
     def of(cls, tasks: Sequence[Done], *, exact: bool = True) -> Done:
@@ -53,7 +53,7 @@ class Done:
         return cls(
             [piece for task in tasks for piece in task.pieces],
             exact and all(task.exact for task in tasks),
-            [receipt for task in tasks for receipt in task.shared],
+            [receipt for task in tasks for receipt in task.receipts],
         )
 
 

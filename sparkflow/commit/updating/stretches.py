@@ -9,23 +9,26 @@ import pyarrow as pa
 
 from sparkflow.arrays.columns.batches import joined
 from sparkflow.commit.writing.task import any_valid
-from sparkflow.tasks.functions.site import Batches
+from sparkflow.tasks.functions.site import Batches, Lasting
 
 LEAST = 100  # failed rows, one after another
 
 
 class Stretches:
-    """Those of one task, whose rows have an error in the columns at some places."""
+    """Those of one task, whose rows have an error in the columns at some places.
 
-    def __init__(self, errors: tuple[int, ...]) -> None:
-        self._errors = errors
+    It finds none once bad rows have left writes, which would count twice if they were done again.
+    """
+
+    def __init__(self, errors: tuple[int, ...], lasting: Lasting) -> None:
+        self._errors, self._lasting = errors, lasting
         self._goes_on = False  # whether the last row was in a stretch
 
     def parted(self, batches: Batches) -> Iterator[tuple[pa.RecordBatch, bool]]:
         """The same rows in order, each part with whether it is in a stretch."""
         held: list[pa.RecordBatch] = []  # failed rows that may yet be the start of one
         for batch in batches:
-            if (failed := any_valid(batch, self._errors)) is None:
+            if self._lasting.bad_rows_wrote or (failed := any_valid(batch, self._errors)) is None:
                 self._goes_on = False
                 yield from ((part, False) for part in (*held, batch))
                 held = []

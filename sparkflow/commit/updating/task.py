@@ -47,7 +47,7 @@ class UpdateTask:
     def __call__(self, source: TaskInput, site: TaskSite) -> Done:
         steps = [link.task.step for link in self.write.chain.links]
         pacer = Pacer(source.batches(), steps, self.seconds)
-        stretches = Stretches(self.stretch_errors)
+        stretches = Stretches(self.stretch_errors, site.lasting)
         progress = Progress(self.write.rows.staging.place, f"{self.job}-{site.index}.saved")
         done = Done([], exact=not progress.resume(pacer, source))
         while not pacer.is_over:
@@ -71,7 +71,7 @@ class UpdateTask:
         progress: Progress,
         done: Done,
     ) -> None:
-        changes, chain = _Changes(self, done.shared), self.write.chain
+        changes, chain = _Changes(self, done.receipts), self.write.chain
         chain = chain.salted(str(pacer.position)) if pacer.position else chain
 
         def note(batch: pa.RecordBatch, piece: OpenPiece) -> None:
@@ -101,14 +101,13 @@ class UpdateTask:
 class _Changes:
     """What the maps wrote to the state during one piece."""
 
-    def __init__(self, task: UpdateTask, shared: list[Receipt]) -> None:
-        self._task, self._shared = task, shared
+    def __init__(self, task: UpdateTask, receipts: list[Receipt]) -> None:
+        self._task, self._receipts = task, receipts
         self._places = {link.task.phase: n for n, link in enumerate(task.write.chain.links)}
         self._changes: dict[int, Changes] = {}
 
     def add(self, receipt: Receipt, changes: Changes) -> None:
-        if receipt.copies:
-            self._shared.append(receipt)
+        self._receipts.append(receipt)
         for id in written(changes):
             if (refusal := self._task.refusals.get((receipt.phase, id))) is not None:
                 raise BadValueError(refusal)

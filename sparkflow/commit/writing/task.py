@@ -36,7 +36,7 @@ class Piece:
     failed_rows: int = 0
     failure: str | None = None  # the type of the first row's fatal error
     has_success: bool = False  # whether some row has no fatal error
-    shared: list[Receipt] = field(default_factory=list)  # of the calls that wrote to shared copies
+    receipts: list[Receipt] = field(default_factory=list)  # only for `Cluster.note`
     digest: int = 0  # of its input's rows, where the engine hashes them
 
 
@@ -103,8 +103,7 @@ class WriteTask:
         def finished(receipt: Receipt, own: Changes) -> None:
             if own:
                 changes[receipt.phase] = own
-            if receipt.copies:
-                piece.shared.append(receipt)
+            piece.receipts.append(receipt)
 
         with contextlib.ExitStack() as stack:
             write = stack.enter_context(self.sink(piece, site.index))

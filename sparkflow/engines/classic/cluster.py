@@ -20,6 +20,7 @@ from sparkflow.commit.pieces import Fetched, Total
 from sparkflow.commit.receipts import Receipt
 from sparkflow.commit.traces import Following
 from sparkflow.engines.classic import results
+from sparkflow.engines.classic.dealing import Dealer
 from sparkflow.engines.classic.holding import ExecutorKeeper
 from sparkflow.engines.classic.lineage import Lineage
 from sparkflow.engines.classic.shipper import BroadcastShipper
@@ -110,6 +111,8 @@ def settings_of(sc: SparkContext) -> CacheSettings:
 class ClassicCluster(SparkCluster):
     """One Spark application."""
 
+    report: Callable[[Receipt], None]
+
     def __init__(self, spark: SparkSession) -> None:
         self.spark = spark
         self.sc = sc = spark.sparkContext
@@ -126,6 +129,7 @@ class ClassicCluster(SparkCluster):
             sc.addPyFile(archive)
         self._placed: dict[int, tuple[list[str], list[DataFrame]]] = {}
         self._following = Following[JobTrace]()
+        self.dealer = Dealer(sc, self.shipper, int(self.token, 16))
         self.report = functools.partial(_report, sc.accumulator([], _ReceiptParam(self)))
 
     @property

@@ -25,13 +25,14 @@ from sparkflow.engines.classic.pinned_phase import PinnedPhase
 from sparkflow.engines.classic.sampling import first_rows
 from sparkflow.engines.classic.splits import SplitInput
 from sparkflow.engines.frame import Found, Frame, Output
-from sparkflow.engines.private import graphs, rdds, scheduler
+from sparkflow.engines.private import graphs, jvm, rdds, scheduler
 from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet import direct
 from sparkflow.engines.spark.writing import Attempt
 from sparkflow.files.cache.packing import Buffer
+from sparkflow.tasks.functions.rate import Share
 from sparkflow.tasks.reductions.reduction import ReductionTask
 
 
@@ -50,6 +51,9 @@ class ClassicFrame(SparkFrame):
 
     def partitions(self, frame: DataFrame) -> int | None:
         return rdds.partitions(frame)
+
+    def share_of_rate(self) -> Share:
+        return Share() if jvm.is_local(self.cluster.sc) else self.cluster.dealer.share()
 
     def cached(self) -> DataFrame:
         same, every = self.source.select("*"), list(range(len(self.names)))

@@ -24,12 +24,13 @@ from sparkflow.engines.connect.watcher import Observed, Watcher
 from sparkflow.engines.frame import Found, Output
 from sparkflow.engines.private import analysis, late, plans, requests
 from sparkflow.engines.records import recall, remember
-from sparkflow.engines.spark import wire
+from sparkflow.engines.spark import settings, wire
 from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
 from sparkflow.engines.spark.writing import Attempt
 from sparkflow.state.copies.access import ShippedData
 from sparkflow.tasks.functions.binding import Bound
+from sparkflow.tasks.functions.rate import Lanes, Share
 
 _LEAST_SHARDS = 2, 8  # for state of a fixed size, and for state that grows
 _MOST_TABLE_SHARDS = 16  # each is a task, and a large table may have few changes
@@ -45,6 +46,17 @@ class ConnectFrame(SparkFrame):
 
     def batches(self, frame: DataFrame) -> list[pa.RecordBatch]:
         return list(frame.toArrow().to_batches())
+
+    def share_of_rate(self) -> Share:
+        """A client cannot reach a running task, so it fixes how many there are and their shares."""
+        spark = self.source.sparkSession
+        if settings.setting(spark, "spark.master", "").partition("[")[0] == "local":
+            return Share()
+        cores = self.cluster.cores(spark)
+        if self.streaming or not analysis.is_plain_scan(self.source):
+            return Lanes(cores)
+        last = self.source.selectExpr("spark_partition_id()").tail(1)  # it reads one partition
+        return Lanes(min(cores, last[0][0] + 1 if last else 1))
 
     def restarted(self, query: DataFrame, attempts: list[Attempt]) -> bool | None:
         """Without a shuffle there is no earlier stage, however busy the server is."""

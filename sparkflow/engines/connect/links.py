@@ -99,7 +99,7 @@ class Link:
             carried = Output.carried(self.columns, self.outputs)
             source = wire.renamed(self.source(carried, list(map(self._behind, later))))
             order = Output.order(self.outputs, carried, task.step.outputs)
-            body = functools.partial(trailers.mapping, replace(task, order=order))
+            body = functools.partial(trailers.mapping, replace(task, order=order, prompt=True))
         kept = {at: place for at, place in enumerate(order) if place >= 0}
         fillers = [kept[at] if at in kept else _blank(each) for at, each in enumerate(fields)]
         body = functools.partial(trailers.trailed, self.kind, 1 + len(later), body, fillers)

@@ -136,6 +136,8 @@ class Watcher:
         retries = sum({trailer.task: trailer.retries for trailer in trailers}.values())
         for phase, log in found.logs() if sent is not None else found.logs()[:1]:
             calls = last_attempts(r for t in trailers for r in t.receipts if r.phase == phase.id)
+            for call in calls:
+                phase.cluster.note(call)
             proven = asked_all and (_is_unbroken(calls, retries) if calls else first)
             if proven and log in spare:
                 spare.remove(log)

@@ -37,7 +37,9 @@ class LocalShipper(Shipper):
     def snapshot(self, resource: DriverCopy) -> ShippedData:
         return PlainData(resource.lend_views())
 
-    def code(self, item: Any, what: str | None = None) -> tuple[Any, list[DriverCopy]]:
+    def code(
+        self, item: Any, what: str | None = None, beside: Any = None
+    ) -> tuple[Any, list[DriverCopy]]:
         return item, [resource for resource in survey(item).resources if resource.alive]
 
     def declaration(self, item: Any, what: str) -> ShippedData:

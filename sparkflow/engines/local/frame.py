@@ -162,7 +162,7 @@ class LocalFrame(Frame):
             batches = self.run(body, columns, tagged=pinned is not None)
         except BaseException:
             for receipt in receipts:  # there is no frame to reduce, but shared copies did change
-                self.cluster.note_copies(receipt)
+                self.cluster.note(receipt)
             raise
         for receipt in receipts:
             self.cluster.deliver(receipt)

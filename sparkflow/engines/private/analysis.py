@@ -16,6 +16,7 @@ from sparkflow.engines.private.releases import checked, differs
 
 _FIELDS, _ALL = "spark.sql.debug.maxToStringFields", 2**31 - 1
 _SECTIONS = "== Analyzed Logical Plan ==", "== Optimized Logical Plan =="
+_PLAIN_STEPS = {"Project", "Filter", "ColumnarToRow", "FileScan", "Range"}
 _setting = threading.Lock()
 
 
@@ -64,6 +65,13 @@ def has_shuffle(frame: DataFrame) -> bool:
     """Whether the physical plan of a frame of Spark Connect may have a shuffle."""
     text = _physical_text(frame)
     return "Exchange" in text.replace("BroadcastExchange", "") or "ExistingRDD" in text
+
+
+@checked
+def is_plain_scan(frame: DataFrame) -> bool:
+    """Whether a frame of Spark Connect only reads, filters and selects from files or a range."""
+    steps = re.findall(r"^[-+:*() \d]*([A-Za-z]\w*)", _physical_text(frame), re.MULTILINE)
+    return bool(steps) and _PLAIN_STEPS.issuperset(steps)
 
 
 @checked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from typing import TYPE_CHECKING
 
 from pyspark import TaskContext
@@ -28,6 +29,15 @@ def operation_of(task: TaskContext) -> str | None:
     """The id of the Spark Connect request for which a task runs, if its job's tags tell."""
     tagged = re.search(r"_Operation_([\w-]+)", task.getLocalProperty("spark.job.tags") or "")
     return tagged[1] if tagged else None
+
+
+def flush_output() -> None:
+    """In a worker: send what it has written for the JVM. It raises if the task has ended there."""
+    for frame, _ in traceback.walk_stack(None):
+        is_workers = frame.f_code.co_filename.endswith("pyspark/worker.py")
+        if is_workers and (output := frame.f_locals.get("outfile")) is not None:
+            output.flush()
+            return
 
 
 @checked

@@ -42,7 +42,7 @@ def mapped(
 ) -> DataFrame:
     """Apply a task to the columns that it takes, beside the others."""
     own, fields = source.schema.fields, list(map(to_spark_field, task.step.outputs))
-    task = replace(task, order=tuple(~place for place in range(len(fields))))
+    task = replace(task, order=tuple(~place for place in range(len(fields))), prompt=True)
     schema = wire.schema([StructField("", field.dataType) for field in fields])
     body = functools.partial(_in_structs, task, to_arrow(schema))
     # Nondeterministic, or a filter on the output would call the function a second time.

@@ -171,6 +171,14 @@ class SparkFrame(Frame):
         ordered = frame.sortWithinPartitions(*keys, *map(wire_name, grouping.order_by))
         return self.wrap(ordered.toDF(*self.names))
 
+    def narrowed(self, tasks: int | None) -> Frame:
+        if tasks is None:
+            return self
+        if self._direct is not None:
+            self._direct.verify()
+            self.cluster.reading("a map with rate=", "its partitions have to be coalesced")
+        return self.wrap(self.source.coalesce(tasks))
+
     def like(self, table: pa.Table) -> Frame:
         return self.wrap(from_arrow(self.cluster, self.source.sparkSession, table))
 
@@ -277,7 +285,7 @@ class SparkFrame(Frame):
     ) -> DataFrame:
         """Apply a task to `source`, which has the columns that it carries."""
         order = Output.order(outputs, Output.carried(columns, outputs), task.step.outputs)
-        body = functools.partial(replace(task, order=order).map, report=report)
+        body = functools.partial(replace(task, order=order, prompt=True).map, report=report)
         fields = self.fields_of(outputs)
         return restored(self.cluster.applied(source, body, fields, task.step.verb), fields)
 

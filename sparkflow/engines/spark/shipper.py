@@ -48,8 +48,10 @@ class SparkShipper(Shipper):
     def __init__(self, settings: CacheSettings) -> None:
         self.settings = settings
 
-    def code(self, item: Any, what: str | None = None) -> tuple[Any, list[DriverCopy]]:
-        dumped = pickling.dumps(item, what)
+    def code(
+        self, item: Any, what: str | None = None, beside: Any = None
+    ) -> tuple[Any, list[DriverCopy]]:
+        dumped = pickling.dumps(item, what, beside)
         shipped = _WithBroadcasts(self.ship(dumped.data), dumped.broadcasts)
         return Pickled(shipped, dumped.classes), dumped.resources
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from sparkflow.arrays.columns.results import bounded
-from sparkflow.engines.private import tuning
+from sparkflow.engines.private import members, tuning
 from sparkflow.engines.spark.package import EnvironmentCheck
 from sparkflow.files.cache import tally
 from sparkflow.files.cache.folder import CacheSettings, Folder
@@ -19,6 +20,8 @@ from sparkflow.state import context
 from sparkflow.tasks.functions import loaded
 from sparkflow.tasks.functions.faults import for_spark
 from sparkflow.tasks.functions.site import Batches, Body, ExecutorWork, Records, TaskSite
+
+_FLUSH_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,14 @@ class DriverInfo:
 
     def run(self, body: Body, batches: Batches) -> Iterator[pa.RecordBatch]:
         """Be a task."""
-        site = self._enter()
+        site, flushed = self._enter(), time.monotonic()
         try:
             for batch in body(batches, site):
                 yield from bounded(batch)
+                # A slow function's few rows would wait in a buffer, while `take` waits for them.
+                if time.monotonic() > flushed + _FLUSH_SECONDS:
+                    members.flush_output()
+                    flushed = time.monotonic()
         except GeneratorExit:
             raise
         except BaseException as error:

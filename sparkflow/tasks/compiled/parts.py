@@ -209,6 +209,7 @@ class Program:
     arguments: tuple[tuple[str | None, Part], ...]  # with the keyword, if passed by one
     outputs: tuple[Output, ...]
     bare: bool  # whether a result that is no dict is the only output's value
+    ordered: bool  # whether a tuple may hold the outputs, which needs them to be declared
     words: int
 
 

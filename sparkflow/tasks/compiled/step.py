@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -52,7 +53,7 @@ class CompiledStep(RowStep):
             if call not in _runners:
                 _runners[call] = _Runner(self, call.function, batch.schema.types)
                 call.on_end.callback(_runners.pop, call)
-            runner = _runners[call]
+            runner, began = _runners[call], time.perf_counter()
             failed = runner.run(batch)
         if failed is None:
             for half in (slice(rows // 2), slice(rows // 2, None)):
@@ -61,6 +62,7 @@ class CompiledStep(RowStep):
             return
         places = np.flatnonzero(failed)
         kernels.count(compiled_rows=rows - len(places))
+        call.meter.add(began, rows - len(places))
         new = [column.finish(failed if len(places) else None) for column in runner.outputs]
         new += self.error_columns({}, rows)
         if len(places):
@@ -73,6 +75,8 @@ class CompiledStep(RowStep):
         for writer in runner.writers:
             writer.apply(int(places[-1]) if len(places) else 0, rows)
         undo.keep(0)
+        if call.budget is not None:
+            call.budget.reach(numbers.stop)
         yield batch, new, rows
 
     def _interpret(
@@ -101,7 +105,7 @@ def _program(
         for item in step.inputs.parameters
     )
     outputs = tuple(columns.describe_output(field, slots, step.what) for field in step.returned)
-    return Program(part, arguments, outputs, step.is_bare(0), slots.count)
+    return Program(part, arguments, outputs, step.is_bare(0), bool(step.order), slots.count)
 
 
 class _Runner:

@@ -16,8 +16,12 @@ from sparkflow.state import context
 from sparkflow.state.copies import loading
 from sparkflow.state.copies.access import Access, ShippedData
 from sparkflow.tasks.functions import pickling, threads
+from sparkflow.tasks.functions.budget import ErrorBudget
+from sparkflow.tasks.functions.call_options import RetryOn
+from sparkflow.tasks.functions.handover import Handover
+from sparkflow.tasks.functions.meter import Meter
 from sparkflow.tasks.functions.randomness import Seeds, Streams
-from sparkflow.tasks.functions.site import TaskSite
+from sparkflow.tasks.functions.site import Lasting, TaskSite
 
 ENDED = "the task that this handle came from has ended"
 
@@ -120,6 +124,7 @@ class Bound:
     bindings: list[Binding]
     writes: bool = False  # whether it holds a resource that tasks may write to
     seeds: Seeds = field(default_factory=Seeds)
+    retry_on: Any = None  # shipped as `code` is, but apart, since it decides no row of an update
 
     @property
     def classes(self) -> frozenset[int]:
@@ -128,7 +133,8 @@ class Bound:
         A process has one copy of such a class, whose members each load replaces. So two functions
         that share one cannot be open in a worker at once.
         """
-        return self.code.classes if isinstance(self.code, Pickled) else frozenset()
+        shipped = (code for code in (self.code, self.retry_on) if isinstance(code, Pickled))
+        return frozenset[int]().union(*(code.classes for code in shipped))
 
     @contextlib.contextmanager
     def open(
@@ -146,8 +152,11 @@ class Bound:
                 if mode is Mode.READ:
                     copies[-1].refuse("only sf.map_rows, sf.map_blocks and sf.map_groups write")
             pickled = isinstance(self.code, Pickled)
+            # First, so that a class which both have keeps the members that reach these copies.
+            retry_on = self.retry_on.open() if pickled and self.retry_on else self.retry_on
             function = self.code.open(copies) if pickled else self.code
             call = Call(function, copies, routed=not pickled, private=mode is Mode.PRIVATE)
+            call.retry_on, call.lasting = retry_on, site.lasting
             place = site.index if partition is None else partition
             call.streams = Streams(self.seeds, site, place, shipped=pickled)
             stack.enter_context(call.streams.opened(function))
@@ -177,6 +186,9 @@ class Call:
         self._rows = 0
         self.streams: Streams | None = None
         self.routed = routed
+        self.retry_on: RetryOn = None
+        self.budget: ErrorBudget | None = None
+        self.meter, self.handover, self.lasting = Meter(), Handover(), Lasting()
 
     def number(self, batch: pa.RecordBatch) -> range:
         """The numbers in the partition of the rows of its next batch."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from sparkflow.errors import (
     SparkflowError,
     WriteError,
 )
+from sparkflow.tasks.functions.faults import guarded
 from sparkflow.tasks.functions.masking import said
 
 ERROR = pa.struct([("type", pa.string()), ("message", pa.string())])
@@ -23,6 +25,8 @@ FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0  # seconds
 _OF_THE_JOB = MemoryError, WriteError, CacheError, DamagedError
 _MESSAGE = 10_000  # characters
 _chance = random.SystemRandom()  # the function may have seeded the usual one
+
+RetryOn = Callable[[BaseException], object] | None  # None for every error
 
 
 @dataclass(frozen=True)
@@ -36,18 +40,19 @@ class Calling:
     concurrency: int | None = None  # None where the task's own thread makes the calls
     timeout: float | None = None
     in_order: bool = False  # whether calls that run at once have to write in the order of the rows
-    may_await: bool = (
-        False  # a plain function that holds an async def, and may return its coroutine
-    )
+    may_await: bool = False  # whether a plain function holds an async def, and may return its call
+    max_errors: float | None = None  # a count if it is an `int`, and else a share
 
     @property
     def undoes(self) -> bool:
         """Whether each call's writes are held: to drop them if it fails, or to keep their order."""
         return self.error_column is not None or self.retries > 0 or self.in_order
 
-    def wait(self, error: BaseException, failures: int) -> float | None:
+    def wait(self, error: BaseException, failures: int, retry_on: RetryOn) -> float | None:
         """Seconds until the next try of a call that has failed this often; None for no more."""
         if failures > self.retries or not is_rows_fault(error):
+            return None
+        if retry_on is not None and not _asks_for(retry_on, error):
             return None
         longest = min(FIRST_WAIT * 2.0 ** min(failures - 1, 32), _LONGEST_WAIT)
         return _chance.uniform(longest / 2, longest)
@@ -55,6 +60,28 @@ class Calling:
     def keeps(self, error: BaseException) -> bool:
         """Whether this error goes in the error column."""
         return self.error_column is not None and is_rows_fault(error)
+
+
+@dataclass(frozen=True)
+class OfClasses:
+    """`retry_on` for some exception classes.
+
+    They count by module and name, since a worker may have both a class and a pickled copy of it.
+    """
+
+    names: frozenset[tuple[str, str]]
+
+    def __call__(self, error: BaseException) -> bool:
+        return any((kind.__module__, kind.__name__) in self.names for kind in type(error).__mro__)
+
+
+def _asks_for(retry_on: Callable[[BaseException], object], error: BaseException) -> bool:
+    try:
+        return guarded(lambda: bool(retry_on(error)))
+    except SparkflowError as fault:
+        fault.args = (f"{fault}\nin retry_on=, which was given a {type(error).__name__}",)
+        fault._of_the_job = True
+        raise
 
 
 def is_rows_fault(error: BaseException) -> bool:

@@ -24,6 +24,12 @@ def cell(name: str, column: pa.Array, shape: tuple[int, ...] | None) -> tuple[pa
     return pa.field(name, column.type, metadata={"shape": json.dumps(shape)}), column
 
 
+def batch(cells: list[tuple[pa.Field, pa.Array]]) -> pa.RecordBatch:
+    """Such cells as one row."""
+    schema = pa.schema([field for field, _ in cells])
+    return pa.RecordBatch.from_arrays([column for _, column in cells], schema=schema)
+
+
 def values(row: pa.RecordBatch) -> dict[str, Any]:
     """The arguments by parameter, in a batch of such cells."""
     found = {}

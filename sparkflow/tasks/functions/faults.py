@@ -22,6 +22,7 @@ _R = TypeVar("_R")
 _RAISED = re.compile(r"^sparkflow\.errors\.(\w+)(?:\[(\w+)\])?: ", re.MULTILINE)
 _JVM_TRACE = re.compile(r"\n+(\tat |JVM stacktrace:|Driver stacktrace:)")
 _SQL_STATE = re.compile(r"\s+SQLSTATE: \w+\Z")  # Spark Connect adds it
+_ARGUMENTS, _GROUP = ", whose arguments are ", ", in a group whose key is "
 
 
 def name_of(function: Any) -> str:
@@ -30,16 +31,21 @@ def name_of(function: Any) -> str:
     return f"the function {getattr(function, '__name__', type(function).__name__)!r}"
 
 
-def explain(error: Exception) -> SparkflowError:
-    """The error to raise for one that came out of a user's function: it, then its lines."""
-    if isinstance(error, FunctionError):
-        return error
+def users_lines(error: BaseException) -> str:
+    """An error's traceback, without sparkflow's own frames."""
     frames = [
         (frame, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
         if not frame.f_globals.get("__name__", "").startswith("sparkflow.")
     ]
-    lines = "".join(traceback.StackSummary.extract(iter(frames), limit=-12).format()).rstrip()
+    return "".join(traceback.StackSummary.extract(iter(frames), limit=-12).format()).rstrip()
+
+
+def explain(error: Exception) -> SparkflowError:
+    """The error to raise for one that came out of a user's function: it, then its lines."""
+    if isinstance(error, FunctionError):
+        return error
+    lines = users_lines(error)
     if type(error).__module__ == errors.__name__ and isinstance(error, SparkflowError):
         again = type(error)(f"{error}\n{lines}".rstrip())
         again._repeats, again._of_the_job = error, error._of_the_job
@@ -49,7 +55,7 @@ def explain(error: Exception) -> SparkflowError:
     return as_function_error(error, f"\n{lines}{read_only_hint(error)}".rstrip())
 
 
-def as_function_error(error: Exception, more: str) -> FunctionError:
+def as_function_error(error: BaseException, more: str) -> FunctionError:
     """A user's exception as sparkflow's, with more text after its own."""
     builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
     made = function_error(builtin.__name__)(f"{type(error).__name__}: {masking.said(error)}{more}")
@@ -98,22 +104,31 @@ def located(partition: int, *, show_rows: bool) -> Iterator[None]:
         if failed is not None or isinstance(error, FunctionError):
             message = f"{error}\nin partition {partition}"
             if failed is not None:
-                message += _at_row(error, *failed, show=show_rows and not masking.is_on())
+                message += _where(error, *failed, show=show_rows and not masking.is_on())
             error.args = (message,)
         raise
 
 
-def _at_row(error: SparkflowError, number: int, cells: pa.RecordBatch, *, show: bool) -> str:
+def _where(error: SparkflowError, number: int | None, cells: pa.RecordBatch, *, show: bool) -> str:
+    """At which row, given its arguments. Without a `number`, in which group, given its key."""
     if not cells.num_columns:
         return f", at row number {number}"
     row = failed_row.values(cells)
     if isinstance(error, FunctionError):
         error.row = row
     if not show:
-        return f", at row number {number}, whose arguments are {failed_row.kinds(row)}"
+        lead = _GROUP if number is None else f", at row number {number}{_ARGUMENTS}"
+        return lead + failed_row.kinds(row)
     travels = isinstance(error, FunctionError) and context.on_worker()
-    packed = failed_row.packed(cells) if travels else ""
-    return f", at the row {failed_row.shortened(row)} (row number {number}){packed}"
+    packed, shown = failed_row.packed(cells) if travels else "", failed_row.shortened(row)
+    if number is None:
+        return f", in the group {shown}{packed}"
+    return f", at the row {shown} (row number {number}){packed}"
+
+
+def hides_row(error: FunctionError) -> bool:
+    """Whether an error from Spark has left out the row or the key at which its function failed."""
+    return error.row is None and (_ARGUMENTS in str(error) or _GROUP in str(error))
 
 
 def guarded(function: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> _R:

@@ -131,8 +131,7 @@ class Inputs:
         cells = [
             failed_row.cell(p.parameter, row.column(p.column), p.shape) for p in self.parameters
         ]
-        schema = pa.schema([field for field, _ in cells])
-        return pa.RecordBatch.from_arrays([column for _, column in cells], schema=schema)
+        return failed_row.batch(cells)
 
 
 def _rows(column: pa.Array, item: Input) -> Iterable[Any]:

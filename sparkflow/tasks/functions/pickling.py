@@ -105,12 +105,12 @@ class Dumped(NamedTuple):
     broadcasts: list[pyspark.Broadcast[Any]]
 
 
-def dumps(item: Any, what: str | None = None) -> Dumped:
-    """Pickle a user's code."""
+def dumps(item: Any, what: str | None = None, beside: Any = None) -> Dumped:
+    """Pickle a user's code. Modules go by value if they do for the code `beside` it."""
     found, file = survey(item), io.BytesIO()
     pickler = _Pickler(file, found)
     try:
-        with _by_value(found.modules):
+        with _by_value(found.modules | (survey(beside).modules if beside else set())):
             pickler.dump(item)
     except SparkflowError:
         raise

@@ -23,8 +23,13 @@ class Shipper(ABC):
         """A resource's contents as they are now. The caller holds its lock."""
 
     @abstractmethod
-    def code(self, item: Any, what: str | None = None) -> tuple[Any, list[DriverCopy]]:
-        """Users' code as `Bound` takes it, and the resources that it holds."""
+    def code(
+        self, item: Any, what: str | None = None, beside: Any = None
+    ) -> tuple[Any, list[DriverCopy]]:
+        """Users' code as `Bound` takes it, and the resources that it holds.
+
+        It gets the very classes that other code `beside` it gets.
+        """
 
     @abstractmethod
     def declaration(self, item: Any, what: str) -> ShippedData:

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from sparkflow.files.cache.folder import Folder
+
+
+@dataclass
+class Lasting:
+    """What a task remembers from one run of a map to the next, as between an update's pieces."""
+
+    budgets: dict[int, Any] = field(default_factory=dict)  # of errors, by the map's number
+    bad_rows_wrote: bool = False  # whether the writes of a block with marked rows have counted
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,7 @@ class TaskSite:
     stage: int
     index: int
     property: Callable[[str], str | None]
+    lasting: Lasting = field(default_factory=Lasting)
 
 
 Batches = Iterable[pa.RecordBatch]

@@ -76,9 +76,10 @@ class _Calls:
         self._calling, self._function = step.calling, step.inputs.positional(call.function)
         if step.calling.may_await:
             self._function = awaiting(call, self._function)
+        self._meter, self._handover = call.meter, call.handover
         self._overlaps = step.calling.concurrency is not None
         self._counted = self._overlaps or step.calling.yields
-        self._results = RowResults(step, call, undo, batch, counted=self._counted)
+        self._results = RowResults(step, call, undo, batch, numbers, counted=self._counted)
 
     def parts(self, before: Iterator[bool] | None) -> Generator[Part, None, None]:
         with self._undo.settling(self._results.settle):
@@ -88,23 +89,43 @@ class _Calls:
         inputs, results, count = self._step.inputs, self._results, self._batch.num_rows
         rows, unpack = inputs.arguments(self._batch), len(inputs.parameters) != 1
         rows = self._undo.marked(rows if before is None else itertools.compress(rows, before))
-        while results.start < count:
+        meter, handover = self._meter, self._handover
+        while (done := results.start + results.finished) < count:
+            stride = 1 if meter.is_costly else handover.stride
+            some = rows if done + stride >= count else itertools.islice(rows, stride)
+            meter.wait()
             try:
-                results.gatherer.run(self._function, rows, unpack=unpack)
+                self._run_plain(some, unpack=unpack)
             except Exception as error:
                 self._recover(error)
-            if results.full or results.start + results.finished == count:
+            results.judge()
+            if results.full or results.start + results.finished == count or handover.is_due():
                 yield from results.parts()
 
+    def _run_plain(self, rows: Iterator[object], *, unpack: bool, retry: bool = False) -> None:
+        """Call a plain function on one row or more, until one fails."""
+        results, failed = self._results, True
+        before, began = results.finished, self._meter.begin(not retry, retry)
+        try:
+            results.gatherer.run(self._function, rows, unpack=unpack)
+            failed = False
+        finally:
+            more = results.finished - before + failed - 1
+            self._handover.learn(self._meter.end(began, failed, more))
+
     def _counted_parts(self) -> Generator[Part, None, None]:
-        results = self._results
+        results, is_due, is_judged = self._results, self._handover.is_due, self._call.budget
         with contextlib.closing(self._each_row(overlap=self._overlaps)) as calls:
             for values in self._undo.marked(calls):
-                with contextlib.closing(values):
+                try:
                     while self._take(values):
                         yield from results.parts()
+                finally:
+                    values.close()
                 results.end_row()
-                if results.full:
+                if is_judged:
+                    results.judge()
+                if results.full or is_due():
                     yield from results.parts()
                 elif self._overlaps and self._undo.has_writes():
                     results.settle()  # calls in flight then read them
@@ -126,11 +147,21 @@ class _Calls:
             return at_once.values(rows)
         return (self._values(row) for row in rows)
 
-    def _values(self, row: Arguments) -> Values:
-        if self._calling.yields:
-            yield from self._function(*row)
-        else:
-            yield self._function(*row)
+    def _values(self, row: Arguments, retry: bool = False) -> Values:
+        meter, failed = self._meter, False
+        if meter.turns:
+            meter.wait()
+        began = meter.begin(not retry, retry)
+        try:
+            if self._calling.yields:
+                yield from self._function(*row)
+            else:
+                yield self._function(*row)
+        except Exception:
+            failed = True
+            raise
+        finally:
+            meter.end(began, failed)
 
     def _row(self, index: int) -> Arguments:
         """A row's arguments afresh, since a call may have changed them."""
@@ -143,15 +174,18 @@ class _Calls:
         for failures in itertools.count(1):
             row = self._row(index)  # raises if it was the input that could not be read
             results.drop()
-            if self._overlaps or (seconds := self._calling.wait(error, failures)) is None:
+            if self._overlaps:
+                break
+            if (seconds := self._calling.wait(error, failures, self._call.retry_on)) is None:
                 break
             time.sleep(seconds)
             try:
                 if self._counted:
-                    with contextlib.closing(self._values(row)) as values:
+                    with contextlib.closing(self._values(row, retry=True)) as values:
                         results.take(values)
                 else:
-                    results.gatherer.run(self._function, iter([row]), unpack=True)
+                    self._meter.wait()
+                    self._run_plain(iter([row]), unpack=True, retry=True)
                 return
             except Exception as again:
                 error = again

@@ -40,6 +40,10 @@ class Overlap:
     again: Callable[[int], Arguments]
     ended: threading.Event = field(default_factory=threading.Event)
     fatal: list[int] = field(default_factory=list)  # the rows whose errors will fail the task
+    metering: threading.Lock = field(default_factory=threading.Lock)
+    # Calls queue for the rate in one of these, so that only the first looks for a turn.
+    loop_queue: asyncio.Lock = field(default_factory=asyncio.Lock)
+    thread_queue: threading.Lock = field(default_factory=threading.Lock)
 
     def values(self, rows: Iterable[Arguments]) -> Generator[Values, None, None]:
         """For each row in turn, its call's values. Close this to end the calls in flight."""
@@ -84,14 +88,15 @@ class _RowCall:
     async def run(self, row: Arguments) -> None:
         failures = 0
         try:
-            while self._is_needed():
+            while await self._gets_turn():
                 try:
                     with self._overlap.undo.apart() as self._writes:
-                        self._chunks.put(await self._within_time(row))
+                        self._chunks.put(await self._metered(row, retry=failures > 0))
                     return
                 except Exception as error:
                     failures += 1
-                    if (seconds := self._calling.wait(error, failures)) is None:
+                    seconds = self._calling.wait(error, failures, self._overlap.call.retry_on)
+                    if seconds is None:
                         raise
                 await self._sleep(seconds)
                 row = self._overlap.again(self._index)
@@ -101,6 +106,34 @@ class _RowCall:
                 self._overlap.fatal.append(self._index)
         finally:
             self._chunks.put(None)
+
+    async def _gets_turn(self) -> bool:
+        """Wait until the rate allows a call. False if the row is no longer needed."""
+        if (turns := self._overlap.call.meter.turns) is None:
+            return self._is_needed()
+        async with contextlib.AsyncExitStack() as queued:
+            if self._calling.awaits:
+                await queued.enter_async_context(self._overlap.loop_queue)
+            else:
+                queued.enter_context(self._overlap.thread_queue)
+            while self._is_needed():
+                if not (seconds := turns.take()):
+                    return True
+                await self._sleep(seconds)
+        return False
+
+    async def _metered(self, row: Arguments, *, retry: bool) -> list[object]:
+        meter, failed = self._overlap.call.meter, False
+        with self._overlap.metering:
+            began = meter.begin(not retry, retry)
+        try:
+            return await self._within_time(row)
+        except Exception:
+            failed = True
+            raise
+        finally:
+            with self._overlap.metering:
+                meter.end(began, failed)
 
     def _is_needed(self) -> bool:
         fatal = self._overlap.fatal

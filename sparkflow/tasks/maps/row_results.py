@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -22,17 +22,24 @@ _PART_ROWS = 10_000
 
 
 class RowResults:
-    """For the rows of `batch` from `start` on. Rows are numbered from there.
+    """For the rows of `batch`, which have these `numbers`, from `start` on. Rows count from there.
 
     A row has one result, or with `counted` any number. Its writes are kept only once its results
     are known to fit, which is checked for many rows at once unless a later row reads state.
     """
 
     def __init__(
-        self, step: Step, call: Call, undo: Undo, batch: pa.RecordBatch, *, counted: bool
+        self,
+        step: Step,
+        call: Call,
+        undo: Undo,
+        batch: pa.RecordBatch,
+        numbers: Sequence[int],
+        *,
+        counted: bool,
     ) -> None:
         self._step, self._call, self._undo = step, call, undo
-        self._batch, self._counted = batch, counted
+        self._batch, self._numbers, self._counted = batch, numbers, counted
         self.start = 0
         self._clear()
 
@@ -42,6 +49,7 @@ class RowResults:
         self.gatherer = Gatherer(names, step.split, step.is_bare(0), not step.is_bare({}))
         self._ends: list[int] = []  # with `counted`, where each finished row's results end
         self._errors: dict[int, dict[str, str]] = {}
+        self._causes: dict[int, BaseException] = {}  # those that the budget has yet to be told
         self._dropped = False  # whether the gatherer knows classes of values that have gone
         self._settled = 0
         self._unfit: list[int] = []  # among those that are not settled
@@ -66,9 +74,16 @@ class RowResults:
             while self.gatherer.run(_same, values, unpack=False):
                 pass
             return False
-        room = itertools.islice(values, _PART_ROWS - len(self.gatherer))
-        self.gatherer.run(_same, room, unpack=False)
-        return self.full
+        gatherer = self.gatherer
+        stride = 1 if self._call.meter.is_costly else _PART_ROWS  # each value may take long
+        while True:
+            wanted = min(len(gatherer) + stride, _PART_ROWS)
+            gatherer.run(_same, itertools.islice(values, wanted - len(gatherer)), unpack=False)
+            if (is_full := self.full) or len(gatherer) < wanted:
+                return is_full
+            if self._call.handover.is_due():
+                return True
+            stride *= 2
 
     def end_row(self) -> None:
         """The running row has all its results."""
@@ -83,8 +98,21 @@ class RowResults:
 
     def fail(self, error: BaseException) -> None:
         """Give the running row null outputs, and its error."""
-        self._errors[self.finished] = error_cell(error)
+        self._note(self.finished, error)
         self.gatherer.run(_same, iter([None]), unpack=False)
+
+    def _note(self, row: int, error: BaseException) -> None:
+        self._errors[row] = error_cell(error)
+        if self._call.budget is not None:
+            self._causes[row] = error
+
+    def judge(self) -> None:
+        """Raise if the finished rows take the task past `max_errors`."""
+        if (budget := self._call.budget) is not None and self.finished:
+            self.settle()  # which finds the results that do not fit
+            for row in sorted(self._causes):
+                budget.fail(self._numbers[self.start + row], self._causes.pop(row))
+            budget.reach(self._numbers[self.start + self.finished - 1] + 1)
 
     def settle(self) -> None:
         """Keep the writes of the finished rows whose results fit."""
@@ -111,7 +139,7 @@ class RowResults:
                 self._check(first, (first + last) // 2)
                 self._check((first + last) // 2, last)
                 return
-            self._errors[first] = error_cell(error)
+            self._note(first, error)
             self._unfit.append(first)
             self._dropped = True
             for output in self.gatherer.outputs:

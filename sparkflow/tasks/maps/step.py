@@ -15,7 +15,7 @@ import pyarrow as pa
 from sparkflow.arrays.columns import frames, infer
 from sparkflow.arrays.columns.batches import in_blocks
 from sparkflow.arrays.columns.encode import fitted, spread
-from sparkflow.arrays.columns.types import is_vector
+from sparkflow.arrays.columns.types import by_name, is_vector
 from sparkflow.arrays.keys.casting import is_list
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.tasks.functions import masking
@@ -23,6 +23,7 @@ from sparkflow.tasks.functions.binding import Call
 from sparkflow.tasks.functions.call_options import ERROR, Calling, error_cell
 from sparkflow.tasks.functions.inputs import Inputs
 from sparkflow.tasks.functions.undo import Undo
+from sparkflow.tasks.maps import records
 
 _T = TypeVar("_T")
 _DECLARE = "its type was taken from the first rows; pass schema= to declare it"
@@ -37,6 +38,7 @@ class Step(ABC):
     """What a map verb was asked to do. `outputs` are the new columns, the error column last."""
 
     verb: ClassVar[str]  # the name that Spark shows for it
+    marks_rows: ClassVar[bool] = False  # whether the function may fill the error column itself
 
     what: str
     inputs: Inputs
@@ -45,6 +47,7 @@ class Step(ABC):
     outputs: tuple[pa.Field, ...] = ()
     inferred: bool = False
     unnamed: bool = False  # whether every result is the one output's value, as a UDF's is
+    order: tuple[str, ...] | None = None  # the names in a plain tuple, if any were declared
 
     @property
     @abstractmethod
@@ -85,7 +88,13 @@ class Step(ABC):
 
     def split(self, result: Any) -> list[Any]:
         """Each output's value in a row function's result."""
-        if self.is_bare(result):
+        if self.unnamed:
+            return [result]
+        if type(result) is tuple and len(result) == len(self.order or ()) > 1:
+            return list(result)
+        if self.is_bare(result) and (
+            not records.is_record(result) or records.is_cell(result, self.returned[0])
+        ):
             return [result]
         record = self.as_dict(result)
         self._check_names(record)
@@ -111,10 +120,20 @@ class Step(ABC):
             len(result) == 1 and field.name in result and _wraps(result, field)
         )
 
-    def named(self, result: Any) -> Mapping[str, Any]:
-        """A block function's result by output name."""
-        if frames.is_table(result) and not self._is_matrix(result):
-            result = self.as_dict(result)
+    def unpacked(self, result: Any, rows: int | None) -> Any:
+        """A block function's frame or record as a dict, unless it is the only output's block."""
+        if frames.is_table(result):
+            return result if self._is_matrix(result) else self.as_dict(result)
+        if self.unnamed or not records.is_record(result):
+            return result
+        is_alone = self.is_bare(0) and len(self.order or ()) < 2
+        if is_alone and records.is_block(result, self.returned[0], rows):
+            return result
+        return self.as_dict(result)
+
+    def named(self, result: Any, rows: int | None = None) -> Mapping[str, Any]:
+        """A block function's result by output name. It has so many `rows`, or any number."""
+        result = self.unpacked(result, rows)
         named = {self.returned[0].name: result} if self.is_bare(result) else self.as_dict(result)
         self._check_names(named.keys())
         if missing := [field.name for field in self.returned if field.name not in named]:
@@ -137,6 +156,15 @@ class Step(ABC):
         """A result that names its outputs."""
         if isinstance(result, Mapping):
             return result
+        if isinstance(named := by_name(result), Mapping):
+            return named
+        if isinstance(result, tuple) and self.order:
+            if len(result) != len(self.order):
+                raise BadValueError(
+                    f"{self.what} returned a tuple of {len(result)}, but its outputs are "
+                    f"{list(self.order)}"
+                )
+            return dict(zip(self.order, result, strict=True))
         if frames.is_table(result):
             names = frames.names(result)
             if len(set(names)) < len(names):
@@ -148,7 +176,8 @@ class Step(ABC):
             return dict(result.items())
         raise BadTypeError(
             f"{self.what} returned {reprlib.repr(result)}; return {{name: value}} or None, "
-            "or pass a schema= of one column, such as 'y double'"
+            "or pass a schema= of one column, such as 'y double', or with a column for each item "
+            "of a tuple"
         )
 
     def _check_names(self, names: Iterable[str]) -> None:

@@ -63,12 +63,13 @@ class Update:
         """By its files if it can be, unless the work that is there knows it by its rows."""
         (_, columns), files = self._maps.input, recall(self._frame.source, FileRows)
         if files is not None and not any(r.form.get(KNOWN) == BY_ROWS for r in found.recipes[:1]):
-            source = FileInput(files, columns, self._title)
+            source = FileInput(files, columns, self._title, self._maps.most_tasks)
             obstacle = source.obstacle([p for p in found.pieces if is_comparable(p, source)])
             self._cluster.reading(self._title, obstacle)
             if obstacle is None:
                 return source
-        return RowInput(self._frame, columns, self._output.folders[0].pieces, self._title)
+        folder = self._output.folders[0].pieces
+        return RowInput(self._frame, columns, folder, self._title, self._maps.most_tasks)
 
     def _work(self, found: Found, source: Input, run: Run) -> Work:
         choices, base = self._choices, found.base
@@ -114,8 +115,8 @@ class Update:
             if left.run is None:
                 return added, left.done_rows
             done = left.run(self._task(chooser.recipe, run, [*staying, *added]))
-            for receipt in done.shared:
-                self._cluster.note_copies(receipt)
+            for receipt in done.receipts:
+                self._cluster.note(receipt)
             if done.exact:
                 return added + done.pieces, left.done_rows + sum(p.rows for p in done.pieces)
             _log.warning("Spark ran some of %s again, so its pieces are compared", self._title)

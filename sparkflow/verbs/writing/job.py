@@ -73,8 +73,8 @@ class Job:
             pieces = Pieces([])
             try:
                 pieces = frame.write(task, columns, title)
-                for receipt in (receipt for piece in pieces.each for receipt in piece.shared):
-                    self._cluster.note_copies(receipt)
+                for receipt in (receipt for piece in pieces.each for receipt in piece.receipts):
+                    self._cluster.note(receipt)
                 changes = witness.changes()
                 if pieces.is_whole():
                     return pieces.each, self._merged(pieces.each, changes | self._kept, run)

@@ -58,6 +58,8 @@ class Maps:
             self._rows = self.source.grouped(grouping)
         elif not frame.lazy:
             self._rows, self._columns = frame.like(_table(frame, columns)), [*range(len(columns))]
+        if not skips:
+            self._rows = self._rows.narrowed(self.most_tasks)
 
     def _next(self) -> Replay | None:
         """The map that returned `source`, if it can run in the same worker as the later ones."""
@@ -86,6 +88,11 @@ class Maps:
         self.replays.insert(0, replay)
         self._links.insert(0, Link(task, types))
         return carried
+
+    @property
+    def most_tasks(self) -> int | None:
+        """How many tasks a job may have, if the rate of a map sets a limit."""
+        return min(filter(None, (replay.task.most_tasks for replay in self.replays)), default=None)
 
     @property
     def phases(self) -> list[Phase]:

@@ -49,6 +49,7 @@ class Delivery:
 
     block: int
     narrow_block: int = 0  # how many narrow rows of a file may make a block instead
+    prompt: bool = False  # whether the rows of a slow map may come ahead of a whole block
 
 
 class Direct(ABC):
@@ -187,19 +188,25 @@ class MappedRows(Direct):
         position = self._outputs[column].position
         return position is None or self._source.is_computed(position)
 
-    def output(self, columns: list[int]) -> Reader:
+    def output(self, columns: list[int], *, prompt: bool = True) -> Reader:
         """Makes these columns as the map gives them to the JVM, and reads only what they need."""
         outputs = [self._outputs[column] for column in columns]
         carried = Output.carried(self._taken, outputs)
-        task = replace(self._task, order=Output.order(outputs, carried, self._task.step.outputs))
+        step = self._task.step
+        task = replace(
+            self._task, order=Output.order(outputs, carried, step.outputs), prompt=prompt
+        )
+        # Small batches would change a function's blocks, or leave calls that overlap idle.
+        any_batch = step.call_rows is not None and step.calling.concurrency is None
+        delivery = replace(self._delivery, prompt=prompt and any_batch)
         if task.phase is None:
-            return readers.MapReader(self._source.reader(carried, self._delivery), task, None)
-        source = self._source.tagged(carried, self._hashed, self._delivery)
+            return readers.MapReader(self._source.reader(carried, delivery), task, None)
+        source = self._source.tagged(carried, self._hashed, delivery)
         return readers.MapReader(source, task, self._report)
 
     def reader(self, columns: list[int], delivery: Delivery) -> Reader:
         fields = tuple(self._fields[column] for column in columns)
-        return readers.Retyped(self.output(columns), fields, delivery.block)
+        return readers.Retyped(self.output(columns, prompt=delivery.prompt), fields, delivery.block)
 
 
 def rows_of(frame: DataFrame) -> Direct | None:

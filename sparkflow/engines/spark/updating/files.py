@@ -31,10 +31,12 @@ _LEAST_ROWS = 50  # that are worth a task, and a data file, of their own
 class FileInput(Input):
     """Some `columns` of the files. `obstacle` has to be called first.
 
-    A file that has moved keeps the version that the pieces have, and new pieces name that too.
+    A file that has moved keeps the version that the pieces have, and new pieces name that too. A
+    job has at most so many `tasks`, unless that is None.
     """
 
-    def __init__(self, rows: FileRows, columns: list[int], title: str) -> None:
+    def __init__(self, rows: FileRows, columns: list[int], title: str, tasks: int | None) -> None:
+        self._tasks = tasks
         self._rows, self._scan, self._columns, self._title = rows, rows.scan, columns, title
         self.identity = {KNOWN: "by its files", "the filters on rows": self._scan.row_filters}
         self._today: dict[Version, Listed] = {}
@@ -134,6 +136,8 @@ class FileInput(Input):
 
     def _shares(self, left: list[Portion], rows: int, *, is_first: bool) -> list[list[Portion]]:
         """The splits of any other job, unless cores would then idle while a slow function runs."""
+        if self._tasks is not None:
+            return portions.by_rows(left, max(-(-rows // self._tasks), 1))
         splits = self._scan.split([(portion.piece, self._sizes(portion)) for portion in left])
         tasks = min(self._scan.cores, rows // _LEAST_ROWS)
         if tasks > len(splits) or (tasks == len(splits) and not is_first):

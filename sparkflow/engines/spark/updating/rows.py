@@ -48,9 +48,15 @@ class _Balance:
 
 
 class RowInput(Input):
-    """Some columns of a frame, whose rows are told apart by all their columns."""
+    """Some columns of a frame, whose rows are told apart by all their columns.
 
-    def __init__(self, frame: SparkFrame, columns: list[int], folder: Location, title: str) -> None:
+    A job has at most so many `tasks`, unless that is None.
+    """
+
+    def __init__(
+        self, frame: SparkFrame, columns: list[int], folder: Location, title: str, tasks: int | None
+    ) -> None:
+        self._tasks = tasks
         self._frame, self._cluster, self._folder, self._title = frame, frame.cluster, folder, title
         places = range(len(frame.names))
         by_name = sorted(places, key=frame.names.__getitem__)
@@ -164,6 +170,7 @@ class RowInput(Input):
 
     def _run(self, rows: DataFrame, expected: Content | None, work: Work) -> Done:
         body = functools.partial(hashes.worked, work)
+        rows = rows if self._tasks is None else rows.coalesce(self._tasks)
         try:
             query, got = writing.attempts(self._cluster, rows, body, self._title)
         except UnsureError:

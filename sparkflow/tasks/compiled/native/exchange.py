@@ -145,6 +145,16 @@ def set_entry(code: Code, key: Value, value: Value) -> None:
         code.builder.store(WORD(1), code.slot(HOLDS_ARRAY))
 
 
+def _has_the_outputs(code: Code, result: Value) -> bool:
+    """Whether a result is a tuple of the declared outputs, and not the only one's array."""
+    program = code.shared.program
+    if not (program.ordered and isinstance(result, Group) and result.form == "tuple"):
+        return False
+    if len(result.parts) != len(program.outputs):
+        return False
+    return not (program.bare and program.outputs[0].listed and isinstance(result.parts[0], Number))
+
+
 def finish(code: Code, result: Value) -> Value:
     """Take the function's result."""
     builder, program = code.builder, code.shared.program
@@ -153,12 +163,16 @@ def finish(code: Code, result: Value) -> Value:
         code.give_up(code.test(code.word(HAS_DICT), "!=", 0))
         if isinstance(result, Number):
             result = replace(result, kinds=result.kinds - {dict})
-        if program.bare:
+        if _has_the_outputs(code, result):
+            assert isinstance(result, Group)
+            for output, value in zip(program.outputs, result.parts, strict=True):
+                _set(code, output, value)
+        elif program.bare:
             _set(code, program.outputs[0], result)
         elif isinstance(result, Number):
             code.require(code.has(result, NoneType))
         else:
-            raise Refusal(f"it returns {result.type}; return a dict of the outputs, or None")
+            raise Refusal(f"it returns {result.type}; return the outputs as a dict or a tuple")
     for output in (output for output in program.outputs if not output.nullable):
         valid = builder.load(code.element(output.slot, BYTE, code.word(ROW)))
         code.require(code.test(valid, "!=", 0))

@@ -1,0 +1,38 @@
+"""When a slow function's first rows leave their task, ahead of the rest of their batch.
+
+Spark ends a task once `take` or `show` has its rows, and the worker learns that when it next sends
+some. So rows leave soon at first, and then less often. A quick function ends its batch before that.
+"""
+
+from __future__ import annotations
+
+import time
+
+_SOONEST, _LATEST = 0.02, 0.5  # seconds between two parts
+_SHARE = 0.25  # of the time so far
+_STRIDE_SECONDS = 0.01
+
+
+class Handover:
+    """That of one run of a map. Unless it is `prompt`, rows keep to their batches.
+
+    `stride` is how many plain calls to make between two looks at the clock.
+    """
+
+    def __init__(self, *, prompt: bool = False) -> None:
+        self._prompt, self._started = prompt, time.monotonic()
+        self._due = self._started + _SOONEST
+        self.stride = 1
+
+    def learn(self, seconds: float) -> None:
+        """Each call of the last stride took this long."""
+        self.stride = max(min(2 * self.stride, int(_STRIDE_SECONDS / max(seconds, 1e-8))), 1)
+
+    def is_due(self) -> bool:
+        """Whether the rows that are ready should leave now."""
+        return self._prompt and time.monotonic() > self._due
+
+    def resume(self) -> None:
+        """Some rows have left, and the function goes on."""
+        now = time.monotonic()
+        self._due = now + min(max(_SHARE * (now - self._started), _SOONEST), _LATEST)
