@@ -1,6 +1,7 @@
-"""Enrich rows from a flaky HTTP service, write good and bad rows apart, and count errors by kind.
+"""Enrich rows from a flaky HTTP service within its rate limit, and print what that cost.
 
-It starts the service itself, on loopback. The rows, the errors and the totals come from one pass.
+It starts the service itself, on loopback. Run it again, or with more --rows, and it asks only for
+the customers that it does not have yet.
 """
 
 from __future__ import annotations
@@ -13,43 +14,68 @@ import json
 import sys
 import threading
 import time
+import urllib.parse
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from common import spark_session
+from pyspark import TaskContext
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
 import sparkflow as sf
+
+PORT = "spark.enrich.port"
 
 
 class UnknownCustomerError(Exception):
     """The service answered 404."""
 
 
-class ServiceError(Exception):
-    """The service answered with any other failure."""
+class WrongKeyError(Exception):
+    """The service answered 401."""
+
+
+class BusyError(Exception):
+    """The service answered 429 or 503, so another try may work."""
 
 
 class Service(ThreadingHTTPServer):
-    """Gives a customer's credit at /NUMBER. Some requests fail once, and some every time."""
+    """Gives a customer's credit at /KEY/NUMBER, and refuses requests over `limit` in a second.
+
+    Some other requests fail once, and some every time.
+    """
 
     request_queue_size = 256
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.requests: collections.Counter[int] = collections.Counter()
+        self.refused, self._lock = 0, threading.Lock()
+        self._latest = collections.deque([-1.0] * limit, maxlen=limit)  # times of accepted ones
+
+    def accepts(self, customer: int) -> bool:
+        with self._lock:
+            self.requests[customer] += 1
+            if is_over := (now := time.monotonic()) < self._latest[0] + 1:
+                self.refused += 1
+            else:
+                self._latest.append(now)
+            return not is_over
 
 
 class Handler(BaseHTTPRequestHandler):
     server: Service
 
     def do_GET(self) -> None:
-        customer = int(self.path[1:])
-        self.server.requests[customer] += 1
+        _, key, number = self.path.split("/")
+        customer = int(number)
         status, body = 200, json.dumps({"credit": customer % 100})
-        if customer % 50 == 7:
+        if not self.server.accepts(customer):
+            status = 429
+        elif key != "sesame":
+            status = 401
+        elif customer % 50 == 7:
             status = 404
         elif customer % 100 == 13:
             body = "<html>down for maintenance"
@@ -68,8 +94,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving() -> Iterator[Service]:
-    with Service() as service:
+def serving(limit: int) -> Iterator[Service]:
+    with Service(limit) as service:
         threading.Thread(target=service.serve_forever, daemon=True).start()
         try:
             yield service
@@ -77,24 +103,28 @@ def serving() -> Iterator[Service]:
             service.shutdown()
 
 
-async def get(port: int, path: str) -> bytes:
+async def get(path: str) -> bytes:
     """A real job would use httpx or aiohttp, with the client in an @sf.cached loader."""
+    # The port differs in each run. If the function captured it, an update would see a change.
+    port = int(TaskContext.get().getLocalProperty(PORT))
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     with contextlib.closing(writer):
         writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
         head, _, body = (await reader.read()).partition(b"\r\n\r\n")
     if (status := int(head.split()[1])) != 200:
-        raise (UnknownCustomerError if status == 404 else ServiceError)(f"{path} gave {status}")
+        kind = {401: WrongKeyError, 404: UnknownCustomerError}.get(status, BusyError)
+        raise kind(f"the service answered {status}")
     return body
 
 
-def enrich(spark: SparkSession, port: int, rows: int, timeout: float, output: Path) -> dict:
+def enrich(spark: SparkSession, arguments: argparse.Namespace, output: Path):
     good, credit = sf.Variable(0, merge="sum"), sf.Variable(0, merge="sum")
     errors = sf.MutableHashTable(str, int, 0, merge="sum")
+    key = urllib.parse.quote(arguments.key, safe="")
 
     async def look_up(customer: int) -> int:
         good.assign_add(1)  # dropped if the call goes on to fail
-        amount = json.loads(await get(port, f"/{customer}"))["credit"]
+        amount = json.loads(await get(f"/{key}/{customer}"))["credit"]
         credit.assign_add(amount)
         return amount
 
@@ -102,42 +132,66 @@ def enrich(spark: SparkSession, port: int, rows: int, timeout: float, output: Pa
         if error is not None:
             errors.accumulate(error["type"], 1)
 
-    customers = spark.range(rows, numPartitions=2).toDF("customer")
     enriched = sf.map_rows(
         look_up,
-        customers,
+        spark.range(arguments.rows, numPartitions=2).toDF("customer"),
         schema="credit long",
         concurrency=32,
-        timeout=timeout,
+        timeout=arguments.timeout,
+        rate=arguments.rate,
         retries=2,
+        retry_on=(BusyError, TimeoutError),
         on_error="column",
+        max_errors=0.2,
     )
     # A failed call leaves no write behind, so the errors are counted by a second map.
-    result = sf.map_rows(count_error, enriched).withColumn(
-        "outcome", F.when(F.col("error").isNull(), "good").otherwise("bad")
+    return sf.write(
+        sf.map_rows(count_error, enriched),
+        output / "good",
+        {"good": good, "credit": credit, "errors": errors},
+        mode="update",
+        gone="drop",
+        quarantine=output / "bad",
     )
-    result.write.partitionBy("outcome").mode("overwrite").parquet(str(output / "customers"))
-    return sf.reduce({"good": good, "credit": credit, "errors": errors}, result)
+
+
+def report(written, spent: dict, service: Service) -> None:
+    """State is what succeeded, in all the runs. The calls are what this run has spent."""
+    totals, errors = written.state, written.state["errors"].to_dict()
+    print("Succeeded")
+    print(f"{totals['good']:7,}  good rows, with {totals['credit']:,} of credit")
+    for kind in sorted(errors):
+        print(f"{errors[kind]:7,}  bad rows with {kind}")
+    print("Spent in this run")
+    print(f"{spent['calls']:7,}  calls for {spent['rows']:,} rows, in {spent['seconds']:.1f} s")
+    print(f"{spent['retries']:7,}  of them retries")
+    print(f"{spent['failures']:7,}  of them failed")
+    print(f"{service.requests.total():7,}  requests came, {service.refused:,} over the limit")
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2000, help="how many customers to look up")
+    parser.add_argument("--limit", type=int, default=250, help="the service's calls per second")
+    parser.add_argument("--rate", type=float, default=200, help="the job's calls per second")
+    parser.add_argument("--key", default="sesame", help="the service refuses any other")
     parser.add_argument("--timeout", type=float, default=1.0, help="seconds for each request")
     parser.add_argument("--output", type=Path, default=Path("out/enrich_from_service"))
     arguments = parser.parse_args(argv)
-    if arguments.rows < 1:
-        parser.error("--rows has to be 1 or more")
+    if min(arguments.rows, arguments.limit) < 1:
+        parser.error("--rows and --limit have to be 1 or more")
 
     output = arguments.output.resolve()
-    with spark_session("enrich_from_service") as spark, serving() as service:
-        totals = enrich(spark, service.server_address[1], arguments.rows, arguments.timeout, output)
-    errors = totals["errors"].to_dict()
-    print(f"{totals['good']:7,}  good rows, with {totals['credit']:,} of credit")
-    for kind in sorted(errors):
-        print(f"{errors[kind]:7,}  {kind}")
-    print(f"{service.requests.total():7,}  requests")
-    print(f"The rows are in {output / 'customers'}, under outcome=good and outcome=bad")
+    with (
+        spark_session("enrich_from_service") as spark,
+        sf.Session(spark) as session,
+        serving(arguments.limit) as service,
+    ):
+        spark.conf.set(PORT, service.server_address[1])
+        written = enrich(spark, arguments, output)
+        *_, spent, _ = session.stats()["calls"]  # the last map only counted errors
+        report(written, spent, service)
+    print(f"The rows are in {output}, under good and bad")
 
 
 if __name__ == "__main__":

@@ -61,7 +61,8 @@ def report_rates(session) -> None:
     uneven = session.range(UNEVEN[0], numPartitions=1)
     for size in UNEVEN[1:]:
         uneven = uneven.union(session.range(size, numPartitions=1))
-    total(sf.map_rows(lambda id: id, uneven, schema="y long"), "y")  # starts the workers
+    for _ in range(3):  # starts the executors and their workers
+        total(sf.map_rows(lambda id: id, uneven, schema="y long", rate=1e6), "y")
     for shape, frame in {"uneven": uneven, "even": session.range(rows, numPartitions=4)}.items():
         for name, (function, options) in calls.kinds.items():
             calls.clear()

@@ -11,8 +11,9 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from sparkflow.arrays.columns.results import bounded
-from sparkflow.engines.private import members, tuning
+from sparkflow.engines.private import jvm, members, tuning
 from sparkflow.engines.spark.package import EnvironmentCheck
+from sparkflow.engines.spark.read_ahead import ReadAhead
 from sparkflow.files.cache import tally
 from sparkflow.files.cache.folder import CacheSettings, Folder
 from sparkflow.files.cache.leases import Expiry
@@ -36,13 +37,16 @@ class DriverInfo:
     def run(self, body: Body, batches: Batches) -> Iterator[pa.RecordBatch]:
         """Be a task."""
         site, flushed = self._enter(), time.monotonic()
+        ahead = None if jvm.SPARK_4 else ReadAhead(batches)
         try:
-            for batch in body(batches, site):
+            for batch in body(ahead or batches, site):
                 yield from bounded(batch)
                 # A slow function's few rows would wait in a buffer, while `take` waits for them.
                 if time.monotonic() > flushed + _FLUSH_SECONDS:
                     members.flush_output()
                     flushed = time.monotonic()
+                    if ahead:
+                        ahead.after_output()
         except GeneratorExit:
             raise
         except BaseException as error:

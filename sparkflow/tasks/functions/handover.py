@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import time
 
-_SOONEST, _LATEST = 0.02, 0.5  # seconds between two parts
-_SHARE = 0.25  # of the time so far
+_SOONEST, _LATEST = 0.0125, 0.5  # seconds between two parts
+_SHARE = 0.05  # of the time since the first
 _STRIDE_SECONDS = 0.01
 
 
@@ -20,8 +20,8 @@ class Handover:
     """
 
     def __init__(self, *, prompt: bool = False) -> None:
-        self._prompt, self._started = prompt, time.monotonic()
-        self._due = self._started + _SOONEST
+        self._prompt, self._due = prompt, time.monotonic() + _SOONEST
+        self._first: float | None = None  # when rows first left
         self.stride = 1
 
     def learn(self, seconds: float) -> None:
@@ -35,4 +35,5 @@ class Handover:
     def resume(self) -> None:
         """Some rows have left, and the function goes on."""
         now = time.monotonic()
-        self._due = now + min(max(_SHARE * (now - self._started), _SOONEST), _LATEST)
+        self._first = self._first or now
+        self._due = now + min(max(_SHARE * (now - self._first), _SOONEST), _LATEST)

@@ -21,7 +21,7 @@ _SECOND = 10**9  # times are in nanoseconds
 _LATE = _SECOND // 20
 _LOOK = 0.05  # seconds, at most, between two looks at a share, which may have grown
 _PATIENCE = 180.0  # seconds without any share
-_RECORDS, _LANES = 4096, 64  # maps or lanes that meet in one record only slow each other down
+_RECORDS, _APART = 4096, 257  # maps or lanes that meet in one record only slow each other down
 
 
 class Share:
@@ -71,7 +71,7 @@ class Turns:
         self._share, self._site = rate.share, site
         self._period = math.ceil((_SECOND + _LATE) / rate.per_second)
         self._file = RecordFile(site.folder, site.folder.path("turns"), 1)
-        self._place = (number * _LANES + rate.share.lane(site)) % _RECORDS
+        self._place = (number + _APART * rate.share.lane(site)) % _RECORDS
         self._without_since: float | None = None
 
     def take(self) -> float:

@@ -1,0 +1,3 @@
+from tests.tasks.conftest import short_backoff
+
+__all__ = ["short_backoff"]
