@@ -17,7 +17,9 @@ from tests.support.clusters import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 JOBS_PAGE = ROOT / "docs/jobs.md"
-JOBS = dict(re.findall(r"^## ([^\n]*)(.*?)(?=^## |\Z)", JOBS_PAGE.read_text(), re.M | re.S))
+SECTION = re.compile(r"^## ([^\n]*)(.*?)(?=^## |\Z)", re.M | re.S)
+JOBS = dict(SECTION.findall(JOBS_PAGE.read_text()))
+JOBS.update(SECTION.findall((ROOT / "docs/errors.md").read_text())[:1])  # which leads with a job
 FILES = {  # those that the pages read
     "vocab.txt": "a\nb\n",
     "counts.tsv": "a\t3\nb\t2\n",
@@ -34,7 +36,9 @@ def blocks_of(text, language):
 
 
 def code_of(page):
-    return blocks_of(page.read_text(), "python")
+    """The blocks of a page that are no whole job, which has a test of its own."""
+    jobs = blocks_of("".join(JOBS.values()), "python")
+    return [block for block in blocks_of(page.read_text(), "python") if block not in jobs]
 
 
 def prose_of(page):
@@ -105,7 +109,7 @@ def test_the_stream_job_counts_a_replayed_batch_once(spark, tmp_path, capsys, ca
     [
         pytest.param(p, marks=[pytest.mark.spark] * needs_spark(p), id=p.name)
         for p in PAGES
-        if code_of(p) and p != JOBS_PAGE
+        if code_of(p)
     ],
 )
 def test_the_code_of_a_page_runs(page, request, tmp_path, monkeypatch):

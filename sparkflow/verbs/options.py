@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numbers
+import types
 import typing
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import whole_number
@@ -75,7 +77,7 @@ def _is_real(value: object) -> bool:
 
 
 def _positive(name: str, value: float, unit: str) -> float:
-    if not (_is_real(value) and _TINY < value < 1 / _TINY):
+    if not (_is_real(value) and _TINY < np.asarray(value).item() < 1 / _TINY):
         raise BadValueError(f"{name}={value!r}; expected a positive number of {unit}")
     return float(value)
 
@@ -102,8 +104,9 @@ def retry_on(given: Any, calling: Calling) -> RetryOn:
     if not calling.retries:
         raise BadValueError("retry_on= chooses the errors that retries= applies to; pass retries=")
     expected = "expected exception classes, or a plain function of the exception"
-    given = typing.get_args(given) or given  # `KeyError | OSError`
-    if isinstance(given, type) or not callable(given):
+    if typing.get_origin(given) in (typing.Union, types.UnionType):
+        given = typing.get_args(given)
+    if isinstance(given, type) or typing.get_origin(given) or not callable(given):
         kinds = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
         if not (kinds and all(isinstance(k, type) and issubclass(k, Exception) for k in kinds)):
             raise BadTypeError(f"retry_on={given!r}; {expected}")

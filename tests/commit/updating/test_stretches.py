@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from sparkflow.arrays.columns.batches import batch_of
 from sparkflow.commit.updating.stretches import LEAST, Stretches
+from sparkflow.tasks.functions.site import Lasting
 
 lengths = st.sampled_from([0, 1, 2, LEAST - 1, LEAST, LEAST + 1, 3 * LEAST])
 
@@ -27,11 +28,13 @@ def test_just_the_rows_of_long_runs_are_in_stretches(runs, size):
     failed = [fails for fails, length in runs for _ in range(length)]
     groups = [list(group) for _, group in itertools.groupby(failed)]
     expected = [group[0] and len(group) >= LEAST for group in groups for _ in group]
-    assert marks(Stretches((1,)).parted(batches(failed, size))) == list(enumerate(expected))
+    assert marks(Stretches((1,), Lasting()).parted(batches(failed, size))) == list(
+        enumerate(expected)
+    )
 
 
 def test_a_stretch_goes_on_in_the_next_piece():
-    stretches = Stretches((1,))
+    stretches = Stretches((1,), Lasting())
     assert all(mark for _, mark in marks(stretches.parted(batches([True] * LEAST, 30))))
     later = marks(stretches.parted(batches([True, True, False, True], 3)))
     assert [mark for _, mark in later] == [True, True, False, False]

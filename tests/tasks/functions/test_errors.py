@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import functools
 import pickle
 
 import numpy as np
@@ -148,7 +149,7 @@ def test_a_retry_gets_fresh_arguments_and_the_last_error_is_raised(concurrency):
 
 def test_waits_double_up_to_a_limit(monkeypatch):
     monkeypatch.setattr("sparkflow.tasks.functions.call_options.FIRST_WAIT", 0.1)
-    wait = Calling(retries=5000).wait
+    wait = functools.partial(Calling(retries=5000).wait, retry_on=None)
     assert 0.05 <= wait(OSError(), 1) <= 0.1 and 0.2 <= wait(OSError(), 3) <= 0.4
     assert 5 <= wait(OSError(), 5000) <= 10 and wait(OSError(), 5001) is None
 

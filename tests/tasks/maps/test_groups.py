@@ -59,7 +59,9 @@ def test_whole_groups_in_order_with_state(engine):
 def test_batches_are_cut_only_between_groups(size):
     keys = [1, 1, 1, 1, 2, None, None, 3, 3, 3, 3, 3, 4]
     batches = pa.table({"c0": keys}).to_batches(size)
-    cut = [b.column(0).to_pylist() for b in GroupStep("f", Inputs(()), False, keys=1).cut(batches)]
+    cut = [
+        b.column(0).to_pylist() for b in GroupStep("f", Inputs(()), False, keys=("k",)).cut(batches)
+    ]
     assert [key for part in cut for key in part] == keys and all(cut)
     assert sum(len(set(part)) for part in cut) == 5
 

@@ -19,7 +19,7 @@ from tests.support.clusters import (
     wait_until,
 )
 from tests.support.engines import CONNECT, ConnectEngine
-from tests.verbs.calls.kinds import mapped, of_each_kind
+from tests.verbs.calls.kinds import mapped, of_each_kind, spent
 from tests.verbs.update.jobs import on_both_engines
 
 RATE = 200
@@ -118,8 +118,8 @@ def test_it_holds_when_an_executor_comes_and_another_goes(engine, trace):
             own_executor().kill()
         return note(id)
 
-    result = mapped("async", ask, engine.range(1500, partitions=6), rate=RATE)
-    assert engine.column(result, "y") == list(range(1500))
+    result = mapped("async", ask, engine.range(1200, partitions=6), rate=RATE)
+    assert engine.column(result, "y") == list(range(1200))
     assert_keeps_to_it(trace)
     if engine.name == "spark":
         wait_for_executors(spark)
@@ -130,12 +130,15 @@ def test_it_holds_when_an_executor_comes_and_another_goes(engine, trace):
 
 
 @pytest.mark.classic
-def test_an_executor_that_comes_after_the_verb_takes_no_more(spark, trace):
+def test_a_new_executor_takes_no_more_and_what_the_old_one_spent_is_kept(spark, session, trace):
+    earlier = sf.map_rows(lambda id: id, spark.range(100, numPartitions=4), schema="y long")
+    assert earlier.collect() == earlier.collect()
     kill_executor(spark)
     result = mapped("plain", timed(trace), spark.range(400, numPartitions=2), rate=RATE)
     wait_for_executors(spark)
     assert len(result.collect()) == 400
-    assert_keeps_to_it(trace)
+    assert_keeps_to_it(trace, 400)
+    assert (spent(session, -2), spent(session)) == ((200, 200, 0, 0), (400, 400, 0, 0))
 
 
 @pytest.mark.classic

@@ -12,7 +12,6 @@ import pytest
 from pyspark import TaskContext
 
 import sparkflow as sf
-from tests.support.clusters import kill_executor, wait_for_executors
 from tests.verbs.calls.kinds import mapped, of_each_kind, spent
 from tests.verbs.update.jobs import on_both_engines
 
@@ -122,14 +121,3 @@ def test_it_has_the_latest_maps_in_order(local):
     assert list(stats["calls"][0]) == ["of", "calls", "rows", "retries", "failures", "seconds"]
     assert stats["calls"][0]["of"] == "the function '<lambda>'"
     assert "Calls:" in repr(stats)
-
-
-@pytest.mark.classic
-def test_every_action_adds_to_it_and_it_outlives_an_executor(spark, session):
-    result = sf.map_rows(lambda id: id, spark.range(100, numPartitions=4), schema="y long")
-    assert spent(session) == (0, 0, 0, 0)
-    for _ in range(2):
-        result.collect()
-    kill_executor(spark)
-    wait_for_executors(spark)
-    assert spent(session) == (200, 200, 0, 0)

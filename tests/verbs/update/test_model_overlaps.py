@@ -58,7 +58,9 @@ def test_the_choice_among_overlapping_pieces(spark, seed, tmp_path):
 
     frame = spark.sql(f"select explode(array{tuple(has.elements())}) id")
     frame = frame.selectExpr("bigint(id) id").repartition(3)
-    with contextlib.closing(RowInput(frame_of(frame), [0], locate(tmp_path, "it"), "test")) as rows:
+    with contextlib.closing(
+        RowInput(frame_of(frame), [0], locate(tmp_path, "it"), "test", None)
+    ) as rows:
         unfit = rows.unfit(counted, candidates)
         chosen = [piece for piece in candidates if piece.id not in unfit]
         # Only the end of the chain may be given up, and its rows are then done again.

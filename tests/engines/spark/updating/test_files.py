@@ -22,7 +22,7 @@ def put(path, ids):
 
 
 def today(spark, path, known=(), filters=None):
-    found = FileInput(rows_of(sf.read_parquet(spark, path, filters=filters)), [0], "test")
+    found = FileInput(rows_of(sf.read_parquet(spark, path, filters=filters)), [0], "test", None)
     assert found.obstacle(known) is None
     return found
 
@@ -66,4 +66,4 @@ def test_a_file_that_is_read_twice_is_an_obstacle(either, tmp_path):  # noqa: F8
     put(tmp_path / "a", [1])
     frame = sf.read_parquet(either, [tmp_path, tmp_path / "a"])
     assert frame.count() == 2
-    assert "more than once" in FileInput(rows_of(frame), [0], "test").obstacle([])
+    assert "more than once" in FileInput(rows_of(frame), [0], "test", None).obstacle([])

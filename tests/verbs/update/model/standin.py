@@ -157,7 +157,7 @@ class _Rows(Input):
 
     identity = {KNOWN: "by its rows"}  # noqa: RUF012
 
-    def __init__(self, engine, frame, columns, folder, title):
+    def __init__(self, engine, frame, columns, folder, title, tasks):
         self._engine, self._cluster, self._folder = engine, frame.cluster, folder
         self._columns = columns
         self._has = Counter(zip(*frame.source.to_pydict().values(), strict=True))
