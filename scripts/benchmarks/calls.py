@@ -7,10 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import SparkSession
 
 import sparkflow as sf
 from benchmarks.harness import compare, workload
-from benchmarks.local_spark import SCRATCH, cluster, parquet, read_directly, spark, total
+from benchmarks.local_spark import (
+    CLUSTER,
+    QUIET,
+    SCRATCH,
+    cluster,
+    parquet,
+    read_directly,
+    spark,
+    total,
+)
 
 RATE = 200
 UNEVEN = (2400, 300, 200, 100)  # rows in each partition
@@ -75,7 +85,7 @@ def report_rates(session) -> None:
 
 
 def report_peeks(session) -> None:
-    """The first of each five runs comes first, since new workers and JVM code are slow."""
+    """Five runs of each, the very first of which finds Spark's code cold."""
     calls, frame = Calls(0.005), session.range(1_000_000, numPartitions=2)
     for name, (function, options) in calls.kinds.items():
         counts = []
@@ -99,6 +109,14 @@ def rate() -> None:
 def peek() -> None:
     """`take(2)` on a function of 5 ms over a million rows, with the calls that follow it."""
     with cluster() as session:
+        report_peeks(session)
+
+
+@workload
+def connect_calls() -> None:
+    """`rate` and `peek` through a Spark Connect server that has two executors."""
+    with SparkSession.builder.remote(CLUSTER).config(map=QUIET).getOrCreate() as session:
+        report_rates(session)
         report_peeks(session)
 
 

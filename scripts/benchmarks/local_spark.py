@@ -18,7 +18,8 @@ from pyspark.sql import functions as F
 import sparkflow as sf
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="sparkflow-bench-")
-_QUIET = {
+CLUSTER = "local-cluster[2,1,1024]"
+QUIET = {
     "spark.log.level": "ERROR",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
@@ -30,7 +31,7 @@ def spark() -> SparkSession:
     """`local[2]`, with room for the peers' broadcasts, unless the workload has a `cluster`."""
     if (active := SparkSession.getActiveSession()) is not None:
         return active
-    settings = _QUIET | {
+    settings = QUIET | {
         "spark.driver.memory": "8g",
         "spark.driver.maxResultSize": "4g",
         "spark.sql.shuffle.partitions": "4",
@@ -42,9 +43,9 @@ def spark() -> SparkSession:
 
 def cluster() -> SparkSession:
     """A Spark whose executors are apart from the driver, unless `BENCHMARK_MASTER` says not."""
-    master = os.environ.get("BENCHMARK_MASTER", "local-cluster[2,1,1024]")
+    master = os.environ.get("BENCHMARK_MASTER", CLUSTER)
     print(f"  {master}, with the default 1 GB heaps")
-    return SparkSession.builder.master(master).config(map=_QUIET).getOrCreate()
+    return SparkSession.builder.master(master).config(map=QUIET).getOrCreate()
 
 
 def apart(name: str) -> None:

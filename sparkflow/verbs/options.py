@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import numbers
 import types
 import typing
@@ -25,6 +26,7 @@ from sparkflow.verbs import parameters
 
 _ON_ERROR = ("raise", "column")
 _CONCURRENCY = 16
+_TIMEOUTS = {TimeoutError, asyncio.TimeoutError}  # which are one class only from Python 3.11
 _TINY = 1e-100  # nearer the ends of the floats, a number's inverse may overflow
 
 
@@ -110,6 +112,8 @@ def retry_on(given: Any, calling: Calling) -> RetryOn:
         kinds = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
         if not (kinds and all(isinstance(k, type) and issubclass(k, Exception) for k in kinds)):
             raise BadTypeError(f"retry_on={given!r}; {expected}")
+        if not _TIMEOUTS.isdisjoint(kinds):
+            kinds += _TIMEOUTS
         return OfClasses(frozenset((kind.__module__, kind.__name__) for kind in kinds))
     try:
         parameters.signature(given).bind(None)

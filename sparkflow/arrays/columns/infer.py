@@ -196,17 +196,24 @@ def without_none(hint: Any) -> Any:
     return hint
 
 
-def hinted_type(hint: Any) -> pa.DataType:
-    """The type of a value with this annotation. An array's says nothing of its axes."""
+def hinted_type(hint: Any, outer: tuple[Any, ...] = ()) -> pa.DataType:
+    """The type of a value with this annotation. An array's says nothing of its axes.
+
+    `outer` are the classes that it is a field of. A `TypedDict` fixes the types of no other class.
+    """
     hint = without_none(hint)
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if (hints := field_hints(hint)) is not None:
-        return pa.struct([(name, hinted_type(part)) for name, part in hints.items()])
+        if hint in outer or (any(map(is_typed_dict, outer)) and not is_typed_dict(hint)):
+            return pa.null()
+        return pa.struct(
+            [(name, hinted_type(part, (*outer, hint))) for name, part in hints.items()]
+        )
     if origin in (list, collections.abc.Sequence) and arguments:
-        return list_of(hinted_type(arguments[0]))
+        return list_of(hinted_type(arguments[0], outer))
     if origin in (dict, collections.abc.Mapping) and arguments:
-        key = hinted_type(arguments[0])
-        return pa.map_(key, hinted_type(arguments[1])) if is_known(key) else pa.null()
+        key = hinted_type(arguments[0], outer)
+        return pa.map_(key, hinted_type(arguments[1], outer)) if is_known(key) else pa.null()
     if isinstance(hint, type) and origin is None:
         if hint in set(np.sctypeDict.values()) and np.dtype(hint).kind in NUMERIC:
             return _numpy_type(np.dtype(hint), "")

@@ -15,7 +15,7 @@ import pyarrow as pa
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.columns import vectors
 from sparkflow.arrays.columns.decode import objects
-from sparkflow.arrays.columns.encode import unwrap
+from sparkflow.arrays.columns.encode import from_pandas, unwrap
 from sparkflow.arrays.columns.types import by_name, is_dataclass
 
 BATCH_BYTES = 16 * 2**20  # the JVM holds a whole batch at once, outside its heap
@@ -100,12 +100,14 @@ def rows_of(block: Any, rows: slice | Array) -> Any:
     """Some rows of a block: a slice of them, or those at some places."""
     if isinstance(block, Mapping):
         return {name: rows_of(part, rows) for name, part in block.items()}
-    if not isinstance(rows, slice):
-        if isinstance(block, list | tuple | range):
-            return [block[place] for place in rows.tolist()]
-        if isinstance(block, pa.Array | pa.ChunkedArray):
-            return block.take(rows)
-    return (block.tocsr() if vectors.is_sparse(block) else getattr(block, "iloc", block))[rows]
+    if vectors.is_sparse(block):
+        return block.tocsr()[rows]
+    if isinstance(rows, slice):
+        return getattr(block, "iloc", block)[rows]
+    if isinstance(block := from_pandas(block), list | tuple | range):
+        return [block[place] for place in rows.tolist()]
+    is_arrow = isinstance(block, pa.Array | pa.ChunkedArray)
+    return block.take(rows) if is_arrow else np.asanyarray(block)[rows]
 
 
 def bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -38,6 +38,8 @@ _runners: dict[Call, _Runner] = {}
 class CompiledStep(RowStep):
     """Gives the rows, errors and writes that a `RowStep` gives, in the same order."""
 
+    takes_any_batch = False  # its floats are added up by the batch
+
     def check(self, function: Callable[..., object], types: Sequence[pa.DataType]) -> None:
         """Raise unless the function compiles for input columns of these types."""
         kernels.kernel(_program(self, function, types, Captures()), self.what)

@@ -124,13 +124,17 @@ class Undo:
         """Apply the writes of the first calls, apart from some, which are in ascending order."""
         with self.lock:
             self.check()
-            try:
-                for copy in self._copies:
-                    # A read inside a loader can lead here, and these writes are not the loader's.
-                    contextvars.Context().run(copy.keep, calls, but)
-            except BaseException as error:
-                self._fault = error  # it may pass through a later call, which is not to blame
-                raise
+            for copy in self._copies:
+                self.apply(copy.keep, calls, but)
+
+    def apply(self, writing: Callable[..., None], *arguments: object) -> None:
+        """Make the writes of calls that have ended."""
+        try:
+            # A read inside a loader can lead here, and these writes are not the loader's.
+            contextvars.Context().run(writing, *arguments)
+        except BaseException as error:
+            self._fault = error  # it may pass through a later call, which is not to blame
+            raise
 
     def check(self) -> None:
         """Raise if some writes could not be applied."""
@@ -235,6 +239,8 @@ class HeldCopy(TaskCopy):
     def _view(self) -> Value | None:
         """The value that the running call sees, if it has written."""
         self.flush()
+        if self._copy.pending:
+            self._undo.apply(self._copy.flush)
         notes = self._own_notes()
         if notes is None or not notes.items:
             return None
@@ -271,8 +277,18 @@ class HeldCopy(TaskCopy):
             if isinstance(run, _Noted):
                 self._copy.write(run.method, *run.arguments)
             else:
-                self._copy.pending += run
-        self._copy.flush()
+                self._pass_on(run)
+
+    def _pass_on(self, items: list[Any]) -> None:
+        """Items are applied in batches of one size, so a float's sum never depends on the clock."""
+        pending = self._copy.pending
+        if items:
+            self._copy.memo.clear()
+        while (room := FULL - len(pending)) <= len(items):
+            pending += items[:room]
+            self._copy.flush()
+            items = items[room:]
+        pending += items
 
     def after_fork(self) -> None:
         super().after_fork()

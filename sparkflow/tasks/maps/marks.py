@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sparkflow.arrays.columns.encode import from_pandas, unwrap
+from sparkflow.arrays.columns.encode import unwrap
 from sparkflow.errors import BadTypeError, BadValueError, SparkflowError
 
 
@@ -21,7 +21,7 @@ def errors_in(marks: Any, rows: int, what: str) -> dict[int, BaseException]:
     """The errors of the marked rows, by their place in the block. `what` names the output."""
     if marks is None:
         return {}
-    listed = _listed(from_pandas(marks))
+    listed = _listed(marks)
     expected = f"expected an exception, a message or None for each of the block's {rows} rows"
     if listed is None or len(listed) != rows:
         found = f"is a {type(marks).__name__}" if listed is None else f"has {len(listed)} rows"
@@ -30,6 +30,10 @@ def errors_in(marks: Any, rows: int, what: str) -> dict[int, BaseException]:
     for place, mark in enumerate(listed):
         if mark is None or (mark := unwrap(mark)) is None:
             continue
+        if (
+            isinstance(mark, str) and not mark
+        ):  # some mean no error by it, and it may be `str(error)`
+            raise _of_the_job(BadValueError(f"{what} has an empty message; {expected}"))
         if isinstance(mark, BaseException | str):
             errors[place] = RowError(str(mark)) if isinstance(mark, str) else mark
         elif not (isinstance(mark, float) and math.isnan(mark)):  # which is how pandas says None

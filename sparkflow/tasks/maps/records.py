@@ -10,7 +10,7 @@ import pyarrow as pa
 from sparkflow.arrays.columns.encode import block_to_arrow, rows_to_arrow
 from sparkflow.arrays.columns.results import SMALL, TEXT
 from sparkflow.arrays.columns.types import by_name, is_dataclass
-from sparkflow.errors import CastError
+from sparkflow.arrays.keys.casting import is_list
 
 
 def is_record(result: object) -> bool:
@@ -31,10 +31,16 @@ def is_cell(record: Any, field: pa.Field) -> bool:
         return True
     if pa.types.is_struct(kind) and kind.get_field_index(field.name) >= 0:
         return _fits(rows_to_arrow, [record], kind)
-    # As an array, `Result(v=None)` would be `[None]`, which nobody means.
+    # Where both readings fit, the name decides: nobody means `[None]` by `Result(v=None)`.
     inner = named[field.name]
-    is_scalar = inner is not None and (type(inner) in SMALL or type(inner) in TEXT)
-    return is_scalar and _fits(rows_to_arrow, [record], kind)
+    may_be_item = type(inner) in SMALL | TEXT or (
+        is_list(kind) and pa.types.is_nested(kind.value_type)
+    )
+    return (
+        may_be_item
+        and not _fits(rows_to_arrow, [inner], kind)
+        and _fits(rows_to_arrow, [record], kind)
+    )
 
 
 def is_block(record: Any, field: pa.Field, rows: int | None) -> bool:
@@ -44,14 +50,15 @@ def is_block(record: Any, field: pa.Field, rows: int | None) -> bool:
     named = by_name(record)
     if named is record and len(record) != 1:
         return True
-    if named is not record and field.name in named and pa.types.is_nested(field.type):
+    if rows not in (None, len(record)) or not _fits(block_to_arrow, record, field.type):
         return False
-    return rows in (None, len(record)) and _fits(block_to_arrow, record, field.type)
+    is_named = named is not record and field.name in named and pa.types.is_nested(field.type)
+    return not (is_named and _fits(block_to_arrow, named[field.name], field.type))
 
 
 def _fits(convert: Callable[[Any, pa.DataType, str], pa.Array], values: Any, kind: Any) -> bool:
     try:
         convert(values, kind, "")
-    except CastError:
+    except (TypeError, ValueError):
         return False
     return True

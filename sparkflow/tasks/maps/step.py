@@ -67,6 +67,11 @@ class Step(ABC):
         """How many rows one call takes; None if that is however many come together."""
         return None
 
+    @property
+    def takes_any_batch(self) -> bool:
+        """Whether small batches would change no result, and leave no calls that overlap idle."""
+        return self.call_rows is not None and self.calling.concurrency is None
+
     def cut(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """A partition's rows, in the batches that `apply` takes."""
         return in_blocks(batches, None)

@@ -2,11 +2,13 @@
 
 import time
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import sparkflow as sf
+from sparkflow.tasks.functions.handover import Handover
 from tests.support.clusters import wait_until
 from tests.verbs.calls.kinds import mapped, spent
 from tests.verbs.update.jobs import on_both_engines
@@ -79,3 +81,27 @@ def test_a_later_block_function_gets_whole_blocks_however_slow_the_first(spark, 
     assert {row.size for row in sizes.collect()} == {40}
     sf.write(sizes, tmp_path / "out")
     assert set(pq.read_table(tmp_path / "out")["size"].to_pylist()) == {40}
+
+
+@pytest.mark.parametrize("options", [{}, {"retries": 1}, {"on_error": "column", "max_errors": 9}])
+def test_a_float_sum_does_not_depend_on_when_rows_leave(monkeypatch, options):
+    random = np.random.default_rng(0)
+    frame = pa.table({"x": random.lognormal(0, 5, 300_000)})
+    monkeypatch.setattr(Handover, "is_due", lambda self: random.random() < 0.3)
+    monkeypatch.setattr(Handover, "learn", lambda self, _: vars(self).update(stride=draw()))
+
+    def draw():
+        return int(random.integers(1, 3000))
+
+    def run():
+        sums = sf.MutableHashTable(int, float, 0.0, merge="sum")
+        total = sf.Variable(0.0, merge="sum")
+
+        def add(x):
+            total.assign_add(x)
+            sums.accumulate(int(x) % 5, x)
+
+        found = sf.reduce([total, sums], sf.map_rows(add, frame, **options))
+        return float(found[0]), found[1].to_dict()
+
+    assert run() == run() == run()

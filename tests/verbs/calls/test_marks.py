@@ -1,5 +1,6 @@
 """A block function marks single rows as bad."""
 
+import collections
 import dataclasses
 import typing
 
@@ -72,6 +73,19 @@ def test_marks_come_in_any_form_of_block(form):
     assert_marked(run(lambda id: {"y": id, "error": form(marks_of(id))}))
 
 
+def test_other_kinds_of_block_are_not_sent_again(session):
+    polars = pytest.importorskip("polars")
+
+    def ask(id):
+        errors = polars.Series([None, KeyError(1), None], dtype=polars.Object)
+        return collections.deque(id), pa.table({"a": id, "b": id}), polars.Series(id), errors
+
+    result = run(ask, schema="y long, v array<long>, z long, error string")
+    assert (result["y"][:3], result["v"][:3]) == ([0, None, 2], [[0, 0], None, [2, 2]])
+    assert (result["z"], result["error"][1]["type"]) == (result["y"], "KeyError")
+    assert spent(session)[0] == 4
+
+
 class Named(typing.NamedTuple):
     y: np.ndarray
     error: list[str | None]
@@ -142,7 +156,9 @@ def test_a_struct_keeps_a_field_that_is_named_like_the_error_column():
     assert (result["s"][:2], result["error"][1]) == ([{"a": 0}, None], BAD)
 
 
-@pytest.mark.parametrize("marks", ["bad", ["bad"], [True] * 3, [KeyError] * 3, KeyError(), 7])
+@pytest.mark.parametrize(
+    "marks", ["bad", ["bad"], ["", "bad", ""], [True] * 3, [KeyError] * 3, KeyError(), 7]
+)
 def test_marks_of_another_form_fail_the_task_with_no_second_call(trace, marks):
     with pytest.raises(sf.SparkflowError, match="expected an exception, a message or None"):
         run(lambda id: trace.add(0) or {"y": id, "error": marks}, retries=2)

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,16 @@ class Swapped:
 @dataclasses.dataclass
 class Only:
     v: object
+
+
+@dataclasses.dataclass
+class Tree:
+    n: int
+    branches: "list[Tree]"
+
+
+class Nested(TypedDict):
+    pair: Pair
 
 
 MAKERS = [
@@ -119,6 +129,7 @@ def test_a_trial_finds_the_types_that_an_annotation_leaves_open():
         ("array<long>", One(None), None),
         ("array<array<long>>", ([5],), [[5]]),
         ("array<array<long>>", One([]), []),
+        ("array<array<long>>", One([5]), [[5]]),
         ("struct<n: long, half: double>", (5, 2.5), {"n": 5, "half": 2.5}),
         ("struct<n: long, half: double>", Pair(5, 2.5), {"n": 5, "half": 2.5}),
         ("struct<n: long, half: double>", Swapped(2.5, 5), {"n": 5, "half": 2.5}),
@@ -160,6 +171,22 @@ def test_other_fields_are_refused(verb):
         verb(MAKERS[0], FRAME, schema="a long, b double, c long")
     with pytest.raises(sf.SparkflowError, match=r"returned \['half'\], but its outputs are"):
         verb(MAKERS[2], FRAME, schema="n long, other double")
+
+
+def test_a_named_tuple_of_arrays_is_still_a_groups_rows():
+    result = sf.map_groups(lambda: Bare([1, 2], [3, 4]), FRAME[:1], "id", schema="n array<long>")
+    assert result["n"].to_pylist() == [[1, 2], [3, 4]]
+
+
+def test_a_class_inside_itself_or_inside_a_typed_dict_is_left_to_the_trial():
+    def tree(id) -> Tree:
+        return Tree(id, [{"n": 1}])
+
+    def nested(id) -> Nested:
+        return {"pair": Pair(id / 2, id)}
+
+    assert sf.map_rows(tree, FRAME)["branches"][0].as_py() == [{"n": 1}]
+    assert sf.map_rows(nested, FRAME)["pair"][1].as_py() == {"n": 0.5, "half": 1}
 
 
 def test_a_record_is_taken_before_the_next_call_changes_it():

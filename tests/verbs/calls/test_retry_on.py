@@ -1,5 +1,6 @@
 """`retry_on=`."""
 
+import asyncio
 import sys
 
 import pytest
@@ -58,6 +59,17 @@ def test_a_retry_on_that_raises_fails_the_task(local, trace, kind):
     with pytest.raises(AttributeError, match="in retry_on=, which was given a ConnectionReset"):
         mapped(kind, failing(trace), local.range(1), **options)
     assert trace.numbers() == [0]
+
+
+@pytest.mark.parametrize("retry_on", [TimeoutError, asyncio.TimeoutError])
+def test_either_timeout_stands_for_both(local, trace, retry_on):
+    async def ask(id):
+        trace.add(id)
+        await asyncio.wait_for(asyncio.sleep(60), 0 if id else None)
+
+    options = {"retries": 1, "retry_on": retry_on, "on_error": "column", "timeout": 0.05}
+    sf.map_rows(ask, local.range(2), **options)
+    assert trace.numbers() == [0, 0, 1, 1]
 
 
 def test_a_fault_of_the_job_is_not_retried_even_if_it_is_named(local, trace):

@@ -196,9 +196,7 @@ class MappedRows(Direct):
         task = replace(
             self._task, order=Output.order(outputs, carried, step.outputs), prompt=prompt
         )
-        # Small batches would change a function's blocks, or leave calls that overlap idle.
-        any_batch = step.call_rows is not None and step.calling.concurrency is None
-        delivery = replace(self._delivery, prompt=prompt and any_batch)
+        delivery = replace(self._delivery, prompt=prompt and step.takes_any_batch)
         if task.phase is None:
             return readers.MapReader(self._source.reader(carried, delivery), task, None)
         source = self._source.tagged(carried, self._hashed, delivery)
