@@ -27,8 +27,7 @@ class RecordFile:
     def held(self, place: int = 0) -> Iterator[list[int]]:
         """One record, to change in place."""
         if self._descriptor is None:
-            self._folder.make("")
-            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+            self._descriptor = self._open()
         file, size = self._descriptor, self._record.size
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
@@ -38,6 +37,13 @@ class RecordFile:
                 os.pwrite(file, changed, place * size)
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)
+
+    def _open(self) -> int:
+        try:
+            return os.open(self._path, os.O_RDWR)
+        except FileNotFoundError:
+            self._folder.make("")
+            return os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
 
     def close(self) -> None:
         """It is opened again if it is used again."""

@@ -66,9 +66,6 @@ class Gatherer:
         self._small: type | None = None if names else NoneType
         self._text: type | None = None
 
-    def __len__(self) -> int:
-        return len(self.outputs[-1].values)  # the last to get a value
-
     def truncate(self, count: int) -> None:
         """Keep only the first results."""
         for output in self.outputs:

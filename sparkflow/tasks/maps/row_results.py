@@ -40,6 +40,7 @@ class RowResults:
     ) -> None:
         self._step, self._call, self._undo = step, call, undo
         self._batch, self._numbers, self._counted = batch, numbers, counted
+        self._leaves_whole = step.calling.undoes or not step.calling.yields  # each row's results
         self.start = 0
         self._clear()
 
@@ -47,6 +48,7 @@ class RowResults:
         step = self._step
         names = [field.name for field in step.returned]
         self.gatherer = Gatherer(names, step.split, step.is_bare(0), not step.is_bare({}))
+        self._taken = self.gatherer.outputs[-1].values  # the last output to get each result
         self._ends: list[int] = []  # with `counted`, where each finished row's results end
         self._errors: dict[int, dict[str, str]] = {}
         self._causes: dict[int, BaseException] = {}  # those that the budget has yet to be told
@@ -57,12 +59,12 @@ class RowResults:
     @property
     def finished(self) -> int:
         """How many rows have all their results."""
-        return len(self._ends) if self._counted else len(self.gatherer)
+        return len(self._ends) if self._counted else len(self._taken)
 
     @property
     def full(self) -> bool:
         """Whether it is time for a part."""
-        many = self._counted and len(self.gatherer) >= _PART_ROWS
+        many = self._counted and len(self._taken) >= _PART_ROWS
         return many or self.gatherer.size > BATCH_BYTES
 
     def _offset(self, row: int) -> int:
@@ -70,25 +72,26 @@ class RowResults:
 
     def take(self, values: Iterator[object]) -> bool:
         """Add the running row's results. True if a part has to go before the rest can."""
-        if self._step.calling.undoes or not self._step.calling.yields:  # the row leaves whole
+        if self._leaves_whole:
             while self.gatherer.run(_same, values, unpack=False):
                 pass
             return False
-        gatherer = self.gatherer
+        taken = self._taken
         stride = 1 if self._call.meter.is_costly else _PART_ROWS  # each value may take long
         while True:
-            wanted = min(len(gatherer) + stride, _PART_ROWS)
-            gatherer.run(_same, itertools.islice(values, wanted - len(gatherer)), unpack=False)
-            if (is_full := self.full) or len(gatherer) < wanted:
-                return is_full
-            if self._call.handover.is_due():
+            room = min(stride, _PART_ROWS - len(taken))
+            wanted = len(taken) + room
+            is_large = self.gatherer.run(_same, itertools.islice(values, room), unpack=False)
+            if is_large or len(taken) < wanted:
+                return is_large
+            if wanted == _PART_ROWS or self._call.handover.is_due():
                 return True
             stride *= 2
 
     def end_row(self) -> None:
         """The running row has all its results."""
         if self._counted:
-            self._ends.append(len(self.gatherer))
+            self._ends.append(len(self._taken))
 
     def drop(self) -> None:
         """Forget the running row's results and writes."""
@@ -166,7 +169,7 @@ class RowResults:
             columns = self._columns()
         self._keep()
         self._undo.failed_rows += len(self._errors)
-        rows, finished, batch = len(self.gatherer), self.finished, self._batch[self.start :]
+        rows, finished, batch = len(self._taken), self.finished, self._batch[self.start :]
         errors = self._step.error_columns(self._errors, finished)
         ends, failed = [0, *self._ends, rows], list(self._errors)
         if failed:

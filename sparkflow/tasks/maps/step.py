@@ -15,6 +15,7 @@ import pyarrow as pa
 from sparkflow.arrays.columns import frames, infer
 from sparkflow.arrays.columns.batches import in_blocks
 from sparkflow.arrays.columns.encode import fitted, spread
+from sparkflow.arrays.columns.results import SMALL
 from sparkflow.arrays.columns.types import by_name, is_vector
 from sparkflow.arrays.keys.casting import is_list
 from sparkflow.errors import BadTypeError, BadValueError
@@ -26,6 +27,7 @@ from sparkflow.tasks.functions.undo import Undo
 from sparkflow.tasks.maps import records
 
 _T = TypeVar("_T")
+_PLAIN = SMALL | {dict, list, str, np.ndarray}
 _DECLARE = "its type was taken from the first rows; pass schema= to declare it"
 
 Part = tuple[pa.RecordBatch, list[pa.Array], int]  # input rows, their new columns, and the length
@@ -95,11 +97,13 @@ class Step(ABC):
         """Each output's value in a row function's result."""
         if self.unnamed:
             return [result]
-        if type(result) is tuple and len(result) == len(self.order or ()) > 1:
-            return list(result)
-        if self.is_bare(result) and (
-            not records.is_record(result) or records.is_cell(result, self.returned[0])
-        ):
+        width = len(self.order or ())
+        if (
+            type(result) is tuple and len(result) > 1 and width in (1, len(result))
+        ):  # the usual ones
+            return [result] if width == 1 else list(result)
+        is_record = type(result) not in _PLAIN and records.is_record(result)
+        if self.is_bare(result) and (not is_record or records.is_cell(result, self.returned[0])):
             return [result]
         record = self.as_dict(result)
         self._check_names(record)
@@ -127,6 +131,8 @@ class Step(ABC):
 
     def unpacked(self, result: Any, rows: int | None) -> Any:
         """A block function's frame or record as a dict, unless it is the only output's block."""
+        if type(result) in _PLAIN:  # the tests below would take as long as a quick call
+            return result
         if frames.is_table(result):
             return result if self._is_matrix(result) else self.as_dict(result)
         if self.unnamed or not records.is_record(result):
