@@ -163,7 +163,8 @@ def report(written, spent: dict, service: Service) -> None:
     for kind in sorted(errors):
         print(f"{errors[kind]:7,}  bad rows with {kind}")
     print("Spent in this run")
-    print(f"{spent['calls']:7,}  calls for {spent['rows']:,} rows, in {spent['seconds']:.1f} s")
+    seconds = f"{spent['seconds']:.1f} s between them"
+    print(f"{spent['calls']:7,}  calls for {spent['rows']:,} rows, which took {seconds}")
     print(f"{spent['retries']:7,}  of them retries")
     print(f"{spent['failures']:7,}  of them failed")
     print(f"{service.requests.total():7,}  requests came, {service.refused:,} over the limit")

@@ -1,8 +1,14 @@
 """Costly calls: how closely a job keeps to a rate, what a look at it costs, and plain maps."""
 
 import asyncio
+import functools
+import importlib
+import io
 import os
+import subprocess
+import sys
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +23,7 @@ from benchmarks.local_spark import (
     SCRATCH,
     cluster,
     parquet,
-    read_directly,
+    pooled,
     spark,
     total,
 )
@@ -120,27 +126,46 @@ def connect_calls() -> None:
         report_peeks(session)
 
 
+def _earlier(commit: str):
+    """The package as it was at a commit, under another name, so that one Spark can run both."""
+    folder, root = Path(SCRATCH.name, "earlier"), Path(__file__).parents[2]
+    command = ["git", "archive", "--format=zip", commit, "sparkflow"]
+    with zipfile.ZipFile(io.BytesIO(subprocess.check_output(command, cwd=root))) as archive:
+        for name in (name for name in archive.namelist() if name.endswith(".py")):
+            path = folder / name.replace("sparkflow", "sparkbase")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(archive.read(name).replace(b"sparkflow", b"sparkbase"))
+    sys.path.append(str(folder))
+    os.environ["PYTHONPATH"] += f"{os.pathsep}{folder}"
+    return importlib.import_module("sparkbase")
+
+
 @workload
 def plain_maps() -> None:
-    """The cheapest maps, in which any cost for each call, batch or task shows most."""
+    """The cheapest maps, beside those of the commit `BENCHMARK_BASE`, or of one with no meter."""
+    releases = {"earlier": _earlier(os.environ.get("BENCHMARK_BASE", "cecb3c5")), "sparkflow": sf}
     numbers = np.arange(4_000_000)
     frame, table = parquet("plain", x=numbers), pa.table({"x": numbers})
-    direct, tasks = read_directly("plain"), spark().range(3200, numPartitions=32).toDF("x")
+    direct = {
+        lib: lib.read_parquet(spark(), Path(SCRATCH.name, "plain")) for lib in releases.values()
+    }
+    tasks = spark().range(3200, numPartitions=32).toDF("x")
 
     def twice(x):
         yield x
         yield x
 
-    def rows(source, function=lambda x: x + 3):
-        return sf.map_rows(function, source, schema="y long")
+    def rows(lib, source, function=lambda x: x + 3):
+        return lib.map_rows(function, source, schema="y long")
 
     jobs = {
-        "4M rows": lambda: total(rows(frame), "y"),
-        "4M rows of read_parquet": lambda: total(rows(direct), "y"),
-        "4M rows in blocks": lambda: total(sf.map_blocks(lambda x: x, frame, schema="y long"), "y"),
-        "32 small tasks": lambda: total(rows(tasks), "y"),
-        "4M rows in process": lambda: len(rows(table)),
-        "400k generators in process": lambda: len(rows(table[:400_000], twice)),
+        "4M rows": lambda lib: total(rows(lib, frame), "y"),
+        "4M rows of read_parquet": lambda lib: total(rows(lib, direct[lib]), "y"),
+        "4M in blocks": lambda lib: total(lib.map_blocks(lambda x: x, frame, schema="y long"), "y"),
+        "32 small tasks": lambda lib: total(rows(lib, tasks), "y"),
+        "4M rows in process": lambda lib: len(rows(lib, table)),
+        "400k generators in process": lambda lib: len(rows(lib, table[:400_000], twice)),
     }
     for title, job in jobs.items():
-        compare(title, {"sparkflow": job}, repeats=7)
+        contenders = {name: functools.partial(job, lib) for name, lib in releases.items()}
+        compare(title, pooled(contenders), repeats=15)

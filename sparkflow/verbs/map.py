@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence, Sized
-from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar, cast
 
 import pyarrow as pa
@@ -30,7 +29,7 @@ from sparkflow.tasks.maps.map_rows import RowStep
 from sparkflow.tasks.maps.step import Step
 from sparkflow.verbs import marks, options, parameters, sources
 from sparkflow.verbs.origins import Errors, Origin, Replay, errors_of, origin_of
-from sparkflow.verbs.outputs import annotated, infer_outputs
+from sparkflow.verbs.outputs import with_outputs
 from sparkflow.verbs.planning import Planner
 
 AnyFrame = TypeVar("AnyFrame")
@@ -210,7 +209,7 @@ def _map(
         )
     account = Account(cluster.spending.open(step.what, cluster.now()), paced)
     task = MapTask(bound, step, account=account, spent_to=cluster.report)
-    task = _with_outputs(task, function, frame, columns, declared, grouping)
+    task = with_outputs(task, function, frame, columns, declared, grouping)
     fields = list(task.step.outputs)
     if isinstance(task.step, CompiledStep):
         task.step.check(function, [frame.field(position).type for position in columns])
@@ -243,32 +242,6 @@ def _map(
         read_rows,
     )
     return remember(mapped, origin)
-
-
-def _with_outputs(
-    task: MapTask,
-    function: Callable[..., object],
-    frame: Frame,
-    columns: list[int],
-    fields: list[pa.Field] | None,
-    grouping: Grouping | None,
-) -> MapTask:
-    """The task, once it knows its outputs. The marks of a block function are not among them."""
-    step = task.step
-    marker = step.calling.error_column if step.marks_rows else None
-    if fields is not None:
-        step = replace(step, order=tuple(field.name for field in fields))
-        fields = [field for field in fields if field.name != marker]
-    else:
-        hints = annotated(function, blocks=not isinstance(step, RowStep))
-        step = replace(step, order=None if hints is None else tuple(hints))
-        hints = hints and {name: kind for name, kind in hints.items() if name != marker}
-        trial = replace(task, step=step).on_trial().sample
-        fields = infer_outputs(frame, columns, trial, hints, step.what, grouping)
-        step = replace(step, inferred=hints is None)
-    return replace(
-        task, step=replace(step, outputs=tuple(options.with_errors(step, frame, fields)))
-    )
 
 
 def _errors(frame: Frame, step: Step, outputs: list[Output]) -> Errors:

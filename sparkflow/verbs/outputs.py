@@ -9,6 +9,7 @@ import inspect
 import typing
 from collections import abc
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -16,13 +17,16 @@ import pyarrow as pa
 from sparkflow.arrays.columns import infer, vectors
 from sparkflow.arrays.columns.types import as_fine_as, is_variant, is_vector
 from sparkflow.arrays.keys.casting import is_list
+from sparkflow.commit.map_task import MapTask
 from sparkflow.engines.frame import Frame
 from sparkflow.errors import BadValueError, FunctionError, SparkflowError
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.tasks.functions.faults import hides_row
 from sparkflow.tasks.functions.site import Batches, Body, Records, TaskSite
 from sparkflow.tasks.grouping import Grouping
+from sparkflow.tasks.maps.map_rows import RowStep
 from sparkflow.tasks.maps.step import Types
+from sparkflow.verbs import options
 from sparkflow.verbs.origins import origin_of
 from sparkflow.verbs.parameters import kind_of
 
@@ -37,6 +41,31 @@ _YIELDING = (
     abc.AsyncIterator,
     abc.AsyncGenerator,
 )
+
+
+def with_outputs(
+    task: MapTask,
+    function: Callable[..., object],
+    frame: Frame,
+    columns: list[int],
+    fields: list[pa.Field] | None,
+    grouping: Grouping | None,
+) -> MapTask:
+    """A map's task, once it knows its outputs. The marks of a block function are not among them."""
+    step = task.step
+    marker = step.calling.error_column if step.marks_rows else None
+    if fields is not None:
+        step = replace(step, order=tuple(field.name for field in fields))
+        fields = [field for field in fields if field.name != marker]
+    else:
+        hints = annotated(function, blocks=not isinstance(step, RowStep))
+        step = replace(step, order=None if hints is None else tuple(hints))
+        hints = hints and {name: kind for name, kind in hints.items() if name != marker}
+        trial = replace(task, step=step).on_trial().sample
+        fields = infer_outputs(frame, columns, trial, hints, step.what, grouping)
+        step = replace(step, inferred=hints is None)
+    outputs = tuple(options.with_errors(step, frame, fields))
+    return replace(task, step=replace(step, outputs=outputs))
 
 
 def annotated(function: Callable[..., object], *, blocks: bool = False) -> Types | None:

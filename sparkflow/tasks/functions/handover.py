@@ -29,8 +29,10 @@ class Handover:
         self.stride = max(min(2 * self.stride, int(_STRIDE_SECONDS / max(seconds, 1e-8))), 1)
 
     def is_due(self) -> bool:
-        """Whether the rows that are ready should leave now."""
-        return self._prompt and time.monotonic() > self._due
+        """Whether any rows that are ready should leave now. It says so once, as none may be."""
+        if is_due := self._prompt and time.monotonic() > self._due:
+            self.resume()
+        return is_due
 
     def resume(self) -> None:
         """Some rows have left, and the function goes on."""

@@ -1,6 +1,8 @@
 """`take` and `show` stop a slow function long before its first batch of 10,000 rows is done."""
 
+import itertools
 import time
+import types
 
 import numpy as np
 import pyarrow as pa
@@ -105,3 +107,10 @@ def test_a_float_sum_does_not_depend_on_when_rows_leave(monkeypatch, options):
         return float(found[0]), found[1].to_dict()
 
     assert run() == run() == run()
+
+
+def test_a_function_that_gives_no_rows_is_not_stopped_after_each_call(monkeypatch):
+    clock = types.SimpleNamespace(monotonic=itertools.count(1, 0.001).__next__)
+    monkeypatch.setattr("sparkflow.tasks.functions.handover.time", clock)
+    handover = Handover(prompt=True)
+    assert 10 < sum(handover.is_due() for _ in range(1000)) < 80
