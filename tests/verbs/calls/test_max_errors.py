@@ -105,7 +105,7 @@ def test_a_write_fails_with_the_cause_and_without_the_data(engine, trace, tmp_pa
     result = mapped("plain", ask, engine.range(20_000, 1), on_error="column", max_errors=3)
     with pytest.raises(PermissionError, match=r"(?s)wrong for <hidden>.*max_errors=3") as caught:
         sf.write(result, tmp_path / "out")
-    assert "987" not in str(caught.value)
+    assert "98700" not in str(caught.value)  # the line of code is quoted, and no value
     assert trace.numbers() == sorted([0, 1, 2, 3] * 4)  # Spark tries a task four times
     assert not list(tmp_path.glob("out/*.parquet"))
 
