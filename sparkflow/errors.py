@@ -75,6 +75,12 @@ class BadIndexError(BadValueError, IndexError):
     """An index is outside a variable."""
 
 
+class BadKeyError(BadValueError, KeyError):
+    """A profile has no such column, or a transform no such output."""
+
+    __str__ = BadValueError.__str__  # KeyError's would put quotes around the message
+
+
 class WriteError(BadTypeError, BadValueError):
     """A write is not allowed here, or not under this merge rule."""
 

@@ -8,24 +8,27 @@ from __future__ import annotations
 
 import functools
 import json
+import traceback
 import typing
+import weakref
 from collections.abc import Mapping
 
-from pyspark.ml import Estimator, Model
+from pyspark.ml import Estimator, Model, Pipeline
 from pyspark.ml.param import Param
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import DataFrame
 
 from sparkflow.engines.private.members import no_parent
 from sparkflow.errors import BadValueError
+from sparkflow.features import fitting, frames
 from sparkflow.features.steps import Step, checked
-from sparkflow.features.transform import Transform, decode, encode, fit
+from sparkflow.features.transform import Transform, decode, encode
 from sparkflow.files import manifest
 from sparkflow.files.stores.locating import Location
 
 __all__ = ["Features", "FeaturesModel"]
 
-_FORMAT, _VERSION = "sparkflow-steps", 1
+_FORMAT, _VERSION = "sparkflow-steps", 2
 _KINDS = {kind.__name__: kind for kind in typing.get_args(Step)}
 
 
@@ -52,7 +55,22 @@ class FeaturesModel(Model, DefaultParamsReadable["FeaturesModel"], DefaultParams
         return _decoded(self.getOrDefault(self.learned))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return self.fitted.transform(dataset)
+        pipeline, folded = _training.get(self, (None, None))
+        is_training = pipeline is not None and pipeline() in _fitting_pipelines()
+        steps, folded = self.fitted._steps, folded if is_training else None
+        return typing.cast(DataFrame, frames.transform(steps, dataset, folded, for_mllib=True))
+
+
+# What a model gives its own training rows, for as long as the pipeline that fitted it is at work.
+_training: weakref.WeakKeyDictionary[
+    FeaturesModel, tuple[weakref.ref[Pipeline], dict[str, frames.Folded]]
+] = weakref.WeakKeyDictionary()
+
+
+def _fitting_pipelines() -> list[Pipeline]:
+    """Those whose `fit` this thread is in, the outermost last. MLlib has no `fit_transform`."""
+    calls = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "fit")
+    return [each for frame in calls if isinstance(each := frame.f_locals.get("self"), Pipeline)]
 
 
 @functools.lru_cache(maxsize=4)
@@ -63,7 +81,8 @@ def _decoded(text: str) -> Transform:
 class Features(Estimator[FeaturesModel], DefaultParamsReadable["Features"], DefaultParamsWritable):
     """An `Estimator` that fits `{output: step}` in one pass, as `sf.features.fit` does.
 
-    `steps` is a parameter, so a grid can hold several such dicts.
+    `steps` is a parameter, so a grid can hold several such dicts. A `Pipeline` fits its later
+    stages on what `sf.features.fit_transform` gives.
     """
 
     steps: Param[str] = Param(no_parent(), "steps", "{output: step}, as JSON", _as_text)
@@ -94,6 +113,9 @@ class Features(Estimator[FeaturesModel], DefaultParamsReadable["Features"], Defa
         return steps
 
     def _fit(self, dataset: DataFrame) -> FeaturesModel:
-        model = FeaturesModel()
-        model.set(model.learned, encode(fit(self.getSteps(), dataset)).decode())
+        model, pipelines = FeaturesModel(), _fitting_pipelines()
+        found = fitting.learn(self.getSteps(), dataset, in_folds=bool(pipelines))
+        model.set(model.learned, encode(Transform(found.steps)).decode())
+        if found.folded:
+            _training[model] = weakref.ref(pipelines[-1]), found.folded
         return model

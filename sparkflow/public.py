@@ -6,6 +6,7 @@ from sparkflow.errors import NotInitializedError as NotInitializedError
 from sparkflow.errors import SparkflowError as SparkflowError
 from sparkflow.errors import SparkflowWarning as SparkflowWarning
 from sparkflow.errors import StateLostError as StateLostError
+from sparkflow.profiles.profile import Profile as Profile
 from sparkflow.resources.cached import cached as cached
 from sparkflow.resources.checkpoint import Checkpoint as Checkpoint
 from sparkflow.resources.checkpoint import CheckpointManager as CheckpointManager
@@ -16,6 +17,7 @@ from sparkflow.resources.sharded.handle import ShardedTable as ShardedTable
 from sparkflow.resources.statistics.handles import Distinct as Distinct
 from sparkflow.resources.statistics.handles import Moments as Moments
 from sparkflow.resources.statistics.handles import Quantiles as Quantiles
+from sparkflow.resources.statistics.handles import Sample as Sample
 from sparkflow.resources.statistics.handles import TopK as TopK
 from sparkflow.resources.tables.dense import MutableDenseHashTable as MutableDenseHashTable
 from sparkflow.resources.tables.mutable import MutableHashTable as MutableHashTable
@@ -25,6 +27,7 @@ from sparkflow.resources.variable import Variable as Variable
 from sparkflow.verbs.map import map_blocks as map_blocks
 from sparkflow.verbs.map import map_groups as map_groups
 from sparkflow.verbs.map import map_rows as map_rows
+from sparkflow.verbs.profile import profile as profile
 from sparkflow.verbs.read import read_delta as read_delta
 from sparkflow.verbs.read import read_parquet as read_parquet
 from sparkflow.verbs.reduce import gather as gather

@@ -4,6 +4,15 @@ Loading a transform and applying it to records imports neither PySpark nor panda
 """
 
 from sparkflow.features.steps import Bucketize, Index, Standardize, TargetMean
-from sparkflow.features.transform import Transform, fit, load
+from sparkflow.features.transform import Transform, fit, fit_transform, load
 
-__all__ = ["Bucketize", "Index", "Standardize", "TargetMean", "Transform", "fit", "load"]
+__all__ = [
+    "Bucketize",
+    "Index",
+    "Standardize",
+    "TargetMean",
+    "Transform",
+    "fit",
+    "fit_transform",
+    "load",
+]

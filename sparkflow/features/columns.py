@@ -11,6 +11,7 @@ import pyarrow as pa
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.columns.types import describe, is_number, is_vector, normal
 from sparkflow.arrays.columns.vectors import Vectors
+from sparkflow.arrays.keys import ragged
 from sparkflow.arrays.keys.casting import is_list, list_lengths
 from sparkflow.engines.frame import Frame
 from sparkflow.errors import BadValueError, CastError
@@ -20,8 +21,23 @@ Holds: TypeAlias = str  # one of the keys below
 _WORDS = {
     "str": "strings",
     "int": "integers",
+    "bool": "bools",
+    "date": "dates",
+    "bytes": "bytes",
+    "float": "doubles",
+    "float32": "floats",
+    "midnights": "timestamps at midnight",
     "numbers": "numbers",
     "vectors": "vectors or arrays of numbers",
+}
+_EXACTLY = {
+    "str": pa.string(),
+    "bool": pa.bool_(),
+    "date": pa.date32(),
+    "bytes": pa.binary(),
+    "float": pa.float64(),
+    "float32": pa.float32(),
+    "midnights": pa.timestamp("us"),
 }
 
 
@@ -38,17 +54,28 @@ class Column:
         cls, frame: Frame, name: str, step: str, *choices: Holds, nested: bool = False
     ) -> Column:
         """The column of this name. With `nested`, it may be arrays of one of the `choices`."""
-        field = frame.field(frame.find(name, step))
+        field = frame.field(position := frame.find(name, step))
         kind = normal(field.type)
         while nested and is_list(kind):
             kind = kind.value_type
         for choice in choices:
             if pa.types.is_null(kind) or _holds(kind, choice):
                 return cls(field.name, normal(field.type), choice)
+        if not frame.lazy and not len(frame.arrays([position])[0].drop_null()):
+            return cls(field.name, pa.null(), choices[0])  # pandas takes such a column for floats
         expected = " or ".join(_WORDS[choice] for choice in choices)
         raise CastError(
             f"{step} needs {expected}, but column {name!r} is {describe(field.type)}; cast it first"
         )
+
+    @property
+    def depth(self) -> int:
+        """Inside how many arrays a row has its values."""
+        return ragged.depth(pa.nulls(0, self.type)) - 1
+
+    def taken(self, block: pa.Array) -> pa.Array:
+        """A block of it."""
+        return pa.nulls(len(block)) if pa.types.is_null(self.type) else block
 
 
 def _holds(kind: pa.DataType, choice: Holds) -> bool:
@@ -57,7 +84,7 @@ def _holds(kind: pa.DataType, choice: Holds) -> bool:
         return is_vector(kind) or pa.types.is_null(items) or _holds(items, "numbers")
     if choice == "numbers":
         return is_number(kind) or pa.types.is_decimal(kind)
-    return bool(pa.types.is_string(kind) if choice == "str" else pa.types.is_integer(kind))
+    return bool(pa.types.is_integer(kind) if choice == "int" else kind == _EXACTLY[choice])
 
 
 def elements(block: pa.Array) -> pa.Array:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql.types import StructType
 
 from sparkflow.arrays.arithmetic import Array
 from sparkflow.arrays.columns.encode import block_to_arrow, spread
-from sparkflow.arrays.columns.types import VECTOR, is_vector, list_of
+from sparkflow.arrays.columns.types import VECTOR, is_vector, list_of, to_spark
 from sparkflow.arrays.keys.casting import is_list, null_mask
 from sparkflow.engines.frame import Frame, Source
 from sparkflow.engines.ownership import frame_of
+from sparkflow.features import attributes, folds
 from sparkflow.features.columns import Column, elements, floats, matrix
-from sparkflow.features.learned import Buckets, Ids, Key, Learned, Means, Scale
+from sparkflow.features.key_columns import KeyColumns
+from sparkflow.features.learned import Buckets, Ids, Learned, Means, Scale
 from sparkflow.features.steps import called
+from sparkflow.files.manifest import Fields
 from sparkflow.resources.statistics.inputs import with_elements
 from sparkflow.resources.tables.static import HashTable
 from sparkflow.resources.tables.vocabulary import Vocabulary
@@ -25,32 +30,59 @@ from sparkflow.verbs.map import map_blocks
 
 
 @dataclass(frozen=True)
+class Folded:
+    """What a `TargetMean` gives the rows that it was fitted on, with a column for each fold."""
+
+    target: str
+    means: Array  # with a row for each of the step's keys
+    priors: Array
+
+
+@dataclass(frozen=True)
 class _Output:
     """`apply` holds its keys in a resource, so an executor gets them once for all its workers."""
 
-    column: str
+    columns: tuple[Column, ...]
     type: pa.DataType
-    apply: Callable[[pa.Array], pa.Array | Array]
+    apply: Callable[..., pa.Array | Array]
+    attribute: Callable[[], Fields] | None = None  # what MLlib should know of it
 
 
-def transform(steps: dict[str, Learned], df: Source) -> Source:
-    """The frame with each step's output."""
-    frame = frame_of(df)
+def transform(
+    steps: dict[str, Learned],
+    df: Source,
+    folded: Mapping[str, Folded] | None = None,
+    *,
+    for_mllib: bool = False,
+) -> Source:
+    """The frame with each step's output. If it is the training frame, some steps are `folded`."""
+    frame, folded = frame_of(df), folded or {}
+    if folded:
+        names = [
+            name for output, own in folded.items() for name in (*steps[output].columns, own.target)
+        ]
+        frame = frame_of(folds.with_folds(frame, names, "a TargetMean"))
     outputs = {
         name: _OUTPUTS[type(step)](step, frame, called(name, step.kind))
+        if name not in folded
+        else _folded(step, frame, called(name, step.kind), folded[name])
         for name, step in steps.items()
     }
+    appliers = {name: (output.columns, output.apply) for name, output in outputs.items()}
 
     def transform_features(**blocks: pa.Array) -> dict[str, pa.Array | Array]:
-        return {name: output.apply(blocks[output.column]) for name, output in outputs.items()}
+        return {
+            name: apply(*(column.taken(blocks[column.name]) for column in columns))
+            for name, (columns, apply) in appliers.items()
+        }
 
-    fed = {output.column: output.column for output in outputs.values()}
-    schema = pa.schema([(name, output.type) for name, output in outputs.items()])
-    return map_blocks(transform_features, df, feed_dict=fed, schema=schema)
-
-
-def _keys(keys: list[Key], key_type: str) -> pa.Array:
-    return pa.array(keys, pa.large_string() if key_type == "str" else pa.int64())
+    fed = {column.name: column.name for output in outputs.values() for column in output.columns}
+    schema = StructType()
+    for name, output in outputs.items():
+        known = output.attribute and for_mllib and {"ml_attr": output.attribute() | {"name": name}}
+        schema.add(name, to_spark(output.type), metadata=known or None)
+    mapped = map_blocks(transform_features, frame.source, feed_dict=fed, schema=schema)
+    return folds.without_folds(frame_of(mapped)) if folded else mapped
 
 
 def _looked_up(table: Vocabulary | HashTable, keys: pa.Array) -> pa.Array:
@@ -58,17 +90,16 @@ def _looked_up(table: Vocabulary | HashTable, keys: pa.Array) -> pa.Array:
 
 
 def _ids(step: Ids, frame: Frame, what: str) -> _Output:
-    column = Column.find(frame, step.column, what, step.key_type, nested=True)
-    tokens = _keys(step.tokens, step.key_type)
-    vocabulary = Vocabulary(tokens, num_oov_buckets=step.num_oov_buckets)
+    source = KeyColumns.fitted(frame, step.columns, step.form, what, nested=True)
+    vocabulary = Vocabulary(source.array(step.tokens), num_oov_buckets=step.num_oov_buckets)
 
-    def ids_like(kind: pa.DataType) -> pa.DataType:
-        return list_of(ids_like(kind.value_type)) if is_list(kind) else pa.int64()
+    def apply(*blocks: pa.Array) -> pa.Array:
+        keys = source.keys(what, *blocks)
+        return with_elements(keys, _looked_up(vocabulary, elements(keys)))
 
-    def apply(block: pa.Array) -> pa.Array:
-        return with_elements(block, _looked_up(vocabulary, elements(block)))
-
-    return _Output(column.name, ids_like(column.type), apply)
+    kind = functools.reduce(lambda inner, _: list_of(inner), range(source.depth), pa.int64())
+    attribute = None if source.depth else functools.partial(attributes.of_ids, step)
+    return _Output(source.columns, kind, apply, attribute)
 
 
 def _scale(step: Scale, frame: Frame, what: str) -> _Output:
@@ -96,8 +127,8 @@ def _scale(step: Scale, frame: Frame, what: str) -> _Output:
         return pa.array(scaled(floats(block)), from_pandas=True)
 
     if step.vector:
-        return _Output(column.name, kind, vectors)
-    return _Output(column.name, pa.float64(), numbers)
+        return _Output((column,), kind, vectors)
+    return _Output((column,), pa.float64(), numbers)
 
 
 def _buckets(step: Buckets, frame: Frame, what: str) -> _Output:
@@ -109,13 +140,32 @@ def _buckets(step: Buckets, frame: Frame, what: str) -> _Output:
         values = values if fill is None else np.where(np.isnan(values), fill, values)
         return pa.array(np.searchsorted(boundaries, values, side="right"), mask=np.isnan(values))
 
-    return _Output(column.name, pa.int64(), apply)
+    return _Output((column,), pa.int64(), apply, functools.partial(attributes.of_buckets, step))
 
 
 def _means(step: Means, frame: Frame, what: str) -> _Output:
-    column = Column.find(frame, step.column, what, step.key_type)
-    means = HashTable(_keys(step.keys, step.key_type), np.array(step.means), step.prior)
-    return _Output(column.name, pa.float64(), lambda block: _looked_up(means, block))
+    source = KeyColumns.fitted(frame, step.columns, step.form, what)
+    means = HashTable(source.array(step.keys), np.array(step.means), step.prior)
+
+    def apply(*blocks: pa.Array) -> pa.Array:
+        return _looked_up(means, source.keys(what, *blocks))
+
+    return _Output(source.columns, pa.float64(), apply)
+
+
+def _folded(step: Learned, frame: Frame, what: str, folded: Folded) -> _Output:
+    assert isinstance(step, Means)
+    source = KeyColumns.fitted(frame, step.columns, step.form, what)
+    means = HashTable(source.array(step.keys), folded.means, folded.priors)
+
+    def apply(fold: pa.Array, *blocks: pa.Array) -> pa.Array:
+        keys = source.keys(what, *blocks)
+        found = means.lookup(keys)[np.arange(len(keys)), fold.to_numpy()]
+        return pa.array(found, mask=null_mask(keys))
+
+    return _Output(
+        (Column.find(frame, folds.FOLD, what, "int"), *source.columns), pa.float64(), apply
+    )
 
 
 _OUTPUTS: dict[type, Callable[[Any, Frame, str], _Output]] = {

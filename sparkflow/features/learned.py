@@ -1,67 +1,110 @@
 """What each step learned, and how it applies to one record. `frames.py` does the same to blocks.
 
-The fields of these classes are the stored format, which docs/formats.md defines.
+What `spell` gives is the stored format, which docs/formats.md defines.
 """
 
 from __future__ import annotations
 
 import bisect
-import decimal
 import functools
 import itertools
 import math
 import reprlib
 import zlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
-from sparkflow.errors import CastError
-from sparkflow.files.manifest import Fields, count, get
-
-Key: TypeAlias = str | int
-_KEY_TYPES: dict[str, type] = {"str": str, "int": int}
+from sparkflow.features import values
+from sparkflow.features.keys import Key, KeyForm
+from sparkflow.features.values import is_missing, plain, wrong
+from sparkflow.files.manifest import Fields, count, get, list_of
 
 
 @dataclass(frozen=True)
-class Ids:
+class _Learned:
+    """With several `columns`, `one` takes a tuple of their values."""
+
+    kind: ClassVar[str]
+    column: str | tuple[str, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it reads."""
+        return (self.column,) if isinstance(self.column, str) else self.column
+
+    def spell(self) -> Fields:
+        """As it is stored."""
+        column = self.column if isinstance(self.column, str) else list(self.column)
+        return {"kind": self.kind, "column": column}
+
+
+def _keyed(saved: Fields) -> tuple[str | tuple[str, ...], KeyForm]:
+    if not (form := KeyForm.read(saved)).is_tuple:
+        return get(saved, "column", str), form
+    if len(columns := tuple(list_of(saved, "column", str))) != len(form.types):
+        raise ValueError("'key_type' does not have a type for each column")
+    return columns, form
+
+
+@dataclass(frozen=True)
+class Ids(_Learned):
     """An `Index`."""
 
-    kind: ClassVar[str] = "Index"
-    column: str
-    key_type: str
+    kind = "Index"
+    form: KeyForm
     tokens: list[Key]
     num_oov_buckets: int
 
     @classmethod
     def read(cls, saved: Fields) -> Ids:
         """From a stored step."""
-        tokens, buckets = _keys(saved, "tokens"), count(saved, "num_oov_buckets")
-        return cls(get(saved, "column", str), saved["key_type"], tokens, buckets)
+        column, form = _keyed(saved)
+        return cls(column, form, form.keys_in(saved, "tokens"), count(saved, "num_oov_buckets"))
+
+    def spell(self) -> Fields:
+        own = {"tokens": self.form.spelled(self.tokens), "num_oov_buckets": self.num_oov_buckets}
+        return super().spell() | self.form.spell() | own
+
+    def shown(self) -> dict[str, Any]:
+        """What `fitted[output]` has."""
+        return {"tokens": list(self.tokens), "num_ids": len(self.tokens) + self.num_oov_buckets}
 
     @functools.cached_property
     def _ids(self) -> dict[Key, int]:
         return {token: number for number, token in enumerate(self.tokens)}
 
-    def one(self, value: Any) -> Any:
-        """The output for one record's value."""
-        if type(value) is not _KEY_TYPES[self.key_type]:
-            if isinstance(value := _plain(value), list):
-                return list(map(self.one, value))
-            if (value := _key(value, self.key_type)) is None:
+    def one(self, value: Any, depth: int = 0) -> Any:
+        """The output for one record's value, which is inside so many arrays."""
+        if type(value) is (form := self.form).ready:
+            return self._id(value)
+        if not (form.is_tuple or form.pattern) and form.null_depth != depth:
+            if isinstance(value := plain(value), list):
+                return [self.one(item, depth + 1) for item in value]
+            if form.null_depth and not is_missing(value):
+                raise wrong(value, "an array")
+            if form.null_depth:
                 return None
-        if (number := self._ids.get(value)) is not None:
+        key, counts = form.key(value)
+        if not counts:
+            return None
+        if form.pattern is None:
+            return self._id(key)
+        return [self._id(None)] if key is None else list(map(self._id, form.tokens(key)))
+
+    def _id(self, key: Key) -> int:
+        if (number := self._ids.get(key)) is not None:
             return number
         if not self.num_oov_buckets:
             return -1
-        text = str(value).encode(errors="surrogatepass")
+        text = str(self.form.held(key)).encode(errors="surrogatepass")
         return len(self.tokens) + zlib.crc32(text) % self.num_oov_buckets
 
 
 @dataclass(frozen=True)
-class Scale:
+class Scale(_Learned):
     """A `Standardize`. Each list has a number for each element, or one unless `vector`."""
 
-    kind: ClassVar[str] = "Standardize"
+    kind = "Standardize"
     column: str
     vector: bool
     mean: list[float]
@@ -77,19 +120,28 @@ class Scale:
         fill = _floats(saved, "fill", len(mean)) if filled else None
         return cls(get(saved, "column", str), vector, mean, _floats(saved, "std", len(mean)), fill)
 
+    def spell(self) -> Fields:
+        own = {"vector": self.vector, "mean": self.mean, "std": self.std, "fill": self.fill}
+        return super().spell() | own
+
+    def shown(self) -> dict[str, Any]:
+        """What `fitted[output]` has."""
+        both = {"mean": self.mean, "std": self.std}
+        return {name: list(each) if self.vector else each[0] for name, each in both.items()}
+
     def one(self, value: Any) -> Any:
         """The output for one record's value."""
         if not self.vector:
             scaled = self._scaled(0, value)
             return scaled if scaled == scaled else None
-        if _is_missing(value := _plain(value)):
+        if is_missing(value := plain(value)):
             return self.fill and [self._scaled(place, None) for place in range(len(self.mean))]
         if not isinstance(value, list) or len(value) != len(self.mean):
-            raise _wrong(value, f"a vector of {len(self.mean)} numbers")
+            raise wrong(value, f"a vector of {len(self.mean)} numbers")
         return list(itertools.starmap(self._scaled, enumerate(value)))
 
     def _scaled(self, place: int, value: Any) -> float | None:
-        number = _number(value)
+        number = values.number(value)
         if number is None or number != number:
             if self.fill is None:
                 return number
@@ -98,10 +150,10 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Buckets:
+class Buckets(_Learned):
     """A `Bucketize`. A boundary is the least value of a bucket, from the second on."""
 
-    kind: ClassVar[str] = "Bucketize"
+    kind = "Bucketize"
     column: str
     boundaries: list[float]
     fill: float | None
@@ -114,20 +166,26 @@ class Buckets:
             raise ValueError(f"the boundaries {reprlib.repr(boundaries)} do not ascend")
         return cls(get(saved, "column", str), boundaries, fill)
 
+    def spell(self) -> Fields:
+        return super().spell() | {"boundaries": self.boundaries, "fill": self.fill}
+
+    def shown(self) -> dict[str, Any]:
+        """What `fitted[output]` has."""
+        return {"boundaries": list(self.boundaries)}
+
     def one(self, value: Any) -> int | None:
         """The output for one record's value."""
-        number = _number(value)
+        number = values.number(value)
         number = self.fill if number is None or number != number else number
         return None if number is None else bisect.bisect_right(self.boundaries, number)
 
 
 @dataclass(frozen=True)
-class Means:
+class Means(_Learned):
     """A `TargetMean`."""
 
-    kind: ClassVar[str] = "TargetMean"
-    column: str
-    key_type: str
+    kind = "TargetMean"
+    form: KeyForm
     keys: list[Key]
     means: list[float]
     prior: float
@@ -135,9 +193,17 @@ class Means:
     @classmethod
     def read(cls, saved: Fields) -> Means:
         """From a stored step."""
-        keys, prior = _keys(saved, "keys"), get(saved, "prior", float)
-        means = _floats(saved, "means", len(keys))
-        return cls(get(saved, "column", str), saved["key_type"], keys, means, prior)
+        column, form = _keyed(saved)
+        keys, prior = form.keys_in(saved, "keys"), get(saved, "prior", float)
+        return cls(column, form, keys, _floats(saved, "means", len(keys)), prior)
+
+    def spell(self) -> Fields:
+        own = {"keys": self.form.spelled(self.keys), "means": self.means, "prior": self.prior}
+        return super().spell() | self.form.spell() | own
+
+    def shown(self) -> dict[str, Any]:
+        """What `fitted[output]` has."""
+        return {"means": dict(self._means), "prior": self.prior}
 
     @functools.cached_property
     def _means(self) -> dict[Key, float]:
@@ -145,17 +211,11 @@ class Means:
 
     def one(self, value: Any) -> float | None:
         """The output for one record's value."""
-        if type(value) is not _KEY_TYPES[self.key_type]:
-            value = _key(_plain(value), self.key_type)
-        return None if value is None else self._means.get(value, self.prior)
+        key, counts = (value, True) if type(value) is self.form.ready else self.form.key(value)
+        return self._means.get(key, self.prior) if counts else None
 
 
 Learned: TypeAlias = Ids | Scale | Buckets | Means
-
-
-def spell(learned: Learned) -> Fields:
-    """A step as it is stored."""
-    return {"kind": learned.kind} | {f.name: getattr(learned, f.name) for f in fields(learned)}
 
 
 def read(saved: Fields) -> Learned:
@@ -167,14 +227,6 @@ def read(saved: Fields) -> Learned:
     raise ValueError(f"{reprlib.repr(saved['kind'])} is not a kind of step")
 
 
-def _keys(saved: Fields, name: str) -> list[Key]:
-    keys: list[Key] = get(saved, name, list)
-    kind = _KEY_TYPES.get(get(saved, "key_type", str))
-    if kind is None or not set(map(type, keys)) <= {kind} or len(set(keys)) < len(keys):
-        raise ValueError(f"{name!r} is not a list of distinct keys of type {saved['key_type']!r}")
-    return keys
-
-
 def _floats(saved: Fields, name: str, length: int | None = None) -> list[float]:
     floats: list[float] = get(saved, name, list)
     if not set(map(type, floats)) <= {float} or not all(map(math.isfinite, floats)):
@@ -182,47 +234,3 @@ def _floats(saved: Fields, name: str, length: int | None = None) -> list[float]:
     if length not in (None, len(floats)):
         raise ValueError(f"{name!r} has {len(floats):,} numbers, not {length:,}")
     return floats
-
-
-def _plain(value: Any) -> Any:
-    """A value of NumPy, Arrow, pandas or Spark ML as Python's own. A masked one is None."""
-    if hasattr(value, "toArray"):
-        value = value.toArray()
-    if hasattr(value, "as_py"):
-        return value.as_py()
-    # NumPy makes integers of times that are finer than Python's.
-    if hasattr(value, "tolist") and getattr(getattr(value, "dtype", None), "kind", "O") not in "mM":
-        return value.tolist()
-    if isinstance(value, tuple):
-        return list(value)
-    return None if type(value).__name__ == "NAType" else value
-
-
-def _is_missing(value: Any) -> bool:
-    """pandas has NaN for a missing value of any type."""
-    return value is None or (isinstance(value, float) and value != value)
-
-
-def _key(value: Any, key_type: str) -> Key | None:
-    if _is_missing(value):
-        return None
-    if key_type == "str" and isinstance(value, str):
-        return str.__str__(value)
-    if key_type == "int" and isinstance(value, int) and not isinstance(value, bool):
-        return int(value)
-    raise _wrong(value, "a string" if key_type == "str" else "an integer")
-
-
-def _number(value: Any) -> float | None:
-    if type(value) is float or (value := _plain(value)) is None:
-        return value
-    if not isinstance(value, int | float | decimal.Decimal):
-        raise _wrong(value, "a number")
-    try:
-        return float(value)
-    except OverflowError:
-        raise _wrong(value, "a number that a float can hold") from None
-
-
-def _wrong(value: Any, expected: str) -> CastError:
-    return CastError(f"it has {reprlib.repr(value)}, where {expected} is expected")

@@ -17,7 +17,7 @@ from sparkflow.errors import BadValueError, DamagedError, NothingSavedError, Sto
 from sparkflow.files.stores.locating import Location
 
 NAME = "manifest.json"
-FORMAT, VERSION = "sparkflow-checkpoint", 5
+FORMAT, VERSION = "sparkflow-checkpoint", 6
 _FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,200}\.arrow")
 
 Fields = dict[str, Any]  # a JSON object, read from a file that may be damaged: see `get`
@@ -72,7 +72,7 @@ def fields_of(entries: Mapping[str, Entry]) -> Fields:
 
 def entries_from(resources: Fields) -> dict[str, Entry]:
     """The resources that a manifest stores so."""
-    return {keyword: _entry(get(resources, keyword, dict)) for keyword in resources}
+    return {keyword: entry_from(get(resources, keyword, dict)) for keyword in resources}
 
 
 def read(folder: Location) -> dict[str, Entry]:
@@ -115,7 +115,8 @@ def require_sealed(data: bytes) -> None:
         raise ValueError("its checksum does not match, so it was altered")
 
 
-def _entry(fields: Fields) -> Entry:
+def entry_from(fields: Fields) -> Entry:
+    """The resource that a manifest stores so."""
     get(fields, "kind", str)
     get(fields, "batch_id", int, type(None))
     data = get(fields, "data", dict)

@@ -155,14 +155,20 @@ class Handle:
         return self._access.spec.id, self._access.version
 
     def _summary(self) -> dict[str, Any]:
-        """The declaration, and the size where that takes no reading of the contents."""
+        """The declaration, and on the driver the size and the first contents."""
         access = self._access
         summary = {
             name: getattr(part, "argument", part) for name, part in access.spec.describe().items()
         }
         if isinstance(access, DriverCopy):
             summary["bytes"] = access.nbytes if access.alive else "freed"
+            if access.alive and access.spec.scope == "partition" and not context.on_worker():
+                summary["holds"] = self._first_contents(access)
         return {name: part for name, part in summary.items() if name != "kind" and part is not None}
+
+    def _first_contents(self, resource: DriverCopy) -> str | None:
+        """A short text that takes no job and no file to make, if this kind has one."""
+        return None
 
     def _title(self) -> str:
         spec = self._access.spec

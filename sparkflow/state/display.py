@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import html
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
+
+FIRST = 5  # items that the `repr` of a resource shows
 
 Cell = str | float | None
 Row = Mapping[str, Cell]
@@ -32,3 +35,10 @@ def as_html(title: str, rows: Sequence[Row]) -> str:
 
 def _tags(tag: str, cells: Iterable[Cell]) -> str:
     return "".join(f"<{tag}>{html.escape(_cell(cell))}</{tag}>" for cell in cells)
+
+
+def start_of(contents: object) -> str:
+    """A `repr` that stops after the first few items."""
+    short = reprlib.Repr()
+    short.maxlist, short.maxdict, short.maxstring, short.maxother = FIRST, FIRST + 1, 40, 80
+    return short.repr(contents)

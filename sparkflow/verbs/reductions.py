@@ -58,7 +58,7 @@ def reduce_rows(fn: Merge | Mapping[str, Merge], df: Source, column: str | None 
     >>> sf.reduce_rows(lambda a, b: a + b, pa.table({"x": [1, None, 3]}))
     4
     """
-    frame = _batch_frame(df, "reduce_rows")
+    frame = batch_frame(df, "reduce_rows")
     if isinstance(fn, Mapping):
         if column is not None or not fn:
             raise BadValueError("pass either fn and a column, or a non-empty {column: fn}")
@@ -103,7 +103,7 @@ def reduce_blocks(
     >>> sf.reduce_blocks({"x": sf.Distinct()}, frame)
     {'x': 3}
     """
-    frame = _batch_frame(df, "reduce_blocks")
+    frame = batch_frame(df, "reduce_blocks")
     if isinstance(fn, Mapping):
         merges = _column_merges(fn, merge, feed_dict, "reduce_blocks")
         inputs, columns = _column_inputs(frame, list(fn), "reduce_blocks", [], nulls)
@@ -151,7 +151,7 @@ def aggregate(
     >>> sf.aggregate({"v": "sum"}, frame, "k").to_pydict()
     {'k': ['a', 'b'], 'v': [[6, 8], [3, 4]]}
     """
-    frame = _batch_frame(df, "aggregate")
+    frame = batch_frame(df, "aggregate")
     keys = parameters.keys(frame, by, "for one result over all rows, use reduce_blocks")
     declared = None if schema is None else parse_schema(schema)
     if isinstance(fn, Mapping):
@@ -195,10 +195,11 @@ def cache_blocks(df: AnyFrame) -> AnyFrame:
     >>> [int(sf.reduce_blocks(lambda x: {"s": (x**p).sum()}, points, "sum")["s"]) for p in (1, 2)]
     [6, 14]
     """
-    return _batch_frame(df, "cache_blocks").cached()  # type: ignore[return-value]
+    return batch_frame(df, "cache_blocks").cached()  # type: ignore[return-value]
 
 
-def _batch_frame(source: Source, verb: str) -> Frame:
+def batch_frame(source: Source, verb: str) -> Frame:
+    """The frame for a verb that needs all its rows."""
     frame = frame_of(source)
     if frame.streaming:
         raise BadValueError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from sparkflow.commit.writing.task import PROFILE
 from sparkflow.engines.frame import Source
 from sparkflow.engines.ownership import frame_of
 from sparkflow.errors import BadTypeError, BadValueError, WriteError
@@ -36,6 +37,7 @@ def write(
     columns: Names | None = None,
     partition_by: Names | None = None,
     quarantine: PathOrUri | None = None,
+    profile: bool = False,
     check: Check | None = None,
     batch_id: int | str | None = None,
     compression: str = "snappy",
@@ -70,6 +72,10 @@ def write(
     is a second folder, for the rows that have an error. `check(written)` runs before the commit.
     If it raises or returns False, or if every row failed, this raises and nothing changes.
 
+    With `profile=True` the same pass profiles the rows, and the output stores the profile of them
+    all, which `sf.Profile.load(path)` reads. The result has it as `profile`, with `added_profile`
+    for this write's rows and `earlier_profile` for those that were there before.
+
     The result has `rows` and `failed_rows` (of the whole output), `computed_rows` and
     `reused_rows` (of the input), `state` (as `sf.reduce` gives it), `files` and `skipped`.
 
@@ -82,6 +88,8 @@ def write(
     (3, 6, 6)
     """
     _check_options(mode, format, check, batch_id)
+    if not isinstance(profile, bool):
+        raise BadTypeError(f"profile is a {type(profile).__name__}; expected True or False")
     choices = Choices.of(mode, version, changed, gone, bool(allow_pickle))
     batch_id = None if batch_id is None else check_batch_name(batch_id)
     frame = frame_of(df)
@@ -95,8 +103,16 @@ def write(
     place = locate(path, "the path")
     aside = None if quarantine is None else locate(quarantine, "quarantine")
     held = State(state, df, place)
+    if PROFILE in held.resources and profile:
+        raise BadValueError(f"the keyword {PROFILE!r} in state is the profile's; use another")
     chosen = Columns(
-        frame, columns, partition_by, compression, quarantine=bool(aside), delta=format == "delta"
+        frame,
+        columns,
+        partition_by,
+        compression,
+        quarantine=bool(aside),
+        delta=format == "delta",
+        profile=profile,
     )
     maps = Maps(frame, chosen.needed, skips=choices is not None)
     folders = [place, aside] if aside else [place]

@@ -1,5 +1,6 @@
 """Saved transforms. The file under golden/ is never written again."""
 
+import errno
 import json
 import os
 import pickle
@@ -15,6 +16,7 @@ import pytest
 import sparkflow as sf
 from sparkflow.files.manifest import seal
 from tests.features.test_steps import DDL, ODD, STEPS, TRAIN
+from tests.files.stores.test_create import failing
 from tests.support.clusters import ROOT
 
 GOLDEN = Path(__file__).parent / "golden" / "format1"
@@ -76,6 +78,21 @@ def test_saving_and_loading(local, tmp_path):
         sf.features.load(tmp_path / "a")
 
 
+def test_overwriting_replaces_all_or_nothing(tmp_path, monkeypatch):
+    old, new = (sf.features.fit({"id": sf.features.Index("k")}, pa.table({"k": [k]})) for k in "ab")
+    old.save(tmp_path, overwrite=True)
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "fsync", failing(errno.ENOSPC))
+        with pytest.raises(OSError, match="No space"):
+            new.save(tmp_path, overwrite=True)
+    assert sf.features.load(tmp_path)["id"].tokens == ["a"]
+    new.save(tmp_path, overwrite=True)
+    assert (sf.features.load(tmp_path)["id"].tokens, os.listdir(tmp_path)) == (
+        ["b"],
+        ["features.json"],
+    )
+
+
 def test_a_damaged_file_is_refused(tmp_path):
     whole = (GOLDEN / "features.json").read_bytes()
     damaged = [b"", b"[]", b"\xff", whole[:-20], whole.replace(b"Oslo", b"Olso")]
@@ -88,6 +105,6 @@ def test_a_damaged_file_is_refused(tmp_path):
         (tmp_path / "features.json").write_bytes(data)
         with pytest.raises(sf.SparkflowError, match=r"features\.json is damaged"):
             sf.features.load(tmp_path)
-    (tmp_path / "features.json").write_bytes(seal(body | {"version": 2}))
+    (tmp_path / "features.json").write_bytes(seal(body | {"version": 3}))
     with pytest.raises(sf.SparkflowError, match="upgrade sparkflow"):
         sf.features.load(tmp_path)

@@ -7,10 +7,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyspark import Row
 from pyspark.ml.linalg import Vectors
 
 import sparkflow as sf
-from sparkflow.features import Bucketize, Index, Standardize, TargetMean, fit
+from sparkflow.features import Bucketize, Index, Standardize, TargetMean, buckets, fit
 
 NAN, INF = float("nan"), float("inf")
 ODD = "a.b `c` d"
@@ -60,8 +63,8 @@ def test_every_step_on_awkward_columns(engine):
         *("array<bigint>", "bigint", "vector", "vector", "array<double>")
     ]
     rows = [dict(zip(names, row, strict=True)) for row in engine.rows(result)]
-    for given, row in zip(TRAIN + UNSEEN, rows, strict=True):
-        record = fitted.transform(dict(zip(inputs, given, strict=True)))
+    for cells, row in zip(TRAIN + UNSEEN, rows, strict=True):
+        record = fitted.transform(dict(zip(inputs, cells, strict=True)))
         assert list(record) == names
         np.testing.assert_equal([record[name] for name in STEPS], [row[name] for name in STEPS])
     vocabulary, std = sf.Vocabulary(["Oslo"], num_oov_buckets=5), 7**0.5
@@ -112,19 +115,65 @@ def test_the_steps_agree_with_scikit_learn():
 
 
 @pytest.mark.parametrize(
-    ("values", "sizes"),
+    ("values", "buckets", "sizes"),
     [
-        (range(100), [25] * 4),
-        ([3] * 9, [9]),
-        ([0] * 50 + [1] * 50, [50, 50]),
-        ([0] * 10 + [1] * 90, [10, 90]),
-        ([-INF, 0.0, INF, INF], [1, 1, 2]),
+        (range(100), 4, [25] * 4),
+        ([3] * 9, 4, [9]),
+        ([0] * 50 + [1] * 50, 4, [50, 50]),
+        ([0] * 10 + [1] * 90, 4, [10, 90]),
+        ([-INF, 0.0, INF, INF], 4, [1, 1, 2]),
+        ([0] * 17 + [40, 250, 900], 4, [17, 1, 1, 1]),
+        ([10] * 7 + [20] * 3, 3, [7, 3]),
+        ([4] * 10 + [5] * 6 + [6, 6, 7, 7], 3, [10, 6, 4]),
+        ([1, 2, 3, 4] + [5] * 90 + [6, 7], 4, [2, 2, 90, 2]),
+        ([1] + [5] * 90 + [6, 7], 2, [91, 2]),
+        ([0] * 300_000 + list(range(1, 31)), 4, [300_000, 10, 10, 10]),
     ],
 )
-def test_buckets_are_equally_filled_and_equal_boundaries_merge(values, sizes):
+def test_a_common_value_has_a_bucket_and_the_rest_are_equally_filled(values, buckets, sizes):
     frame = pl.DataFrame({"x": list(values)})
-    found = fit({"x": Bucketize("x", 4)}, frame).transform(frame)
+    found = fit({"x": Bucketize("x", buckets)}, frame).transform(frame)
     assert np.bincount(found["x"]).tolist() == sizes
+
+
+@given(st.lists(st.integers(1, 50) | st.just(1), min_size=1, max_size=30), st.integers(1, 12))
+def test_every_bucket_is_used_while_there_are_values(weights, count):
+    firsts = buckets.firsts(np.array(weights), count)
+    assert firsts == sorted({0, *firsts}) and len(firsts) == min(count, len(weights))
+
+
+@pytest.mark.parametrize(
+    ("values", "std"),
+    [
+        ([0.3, 0.1 + 0.2] * 10, 0),
+        (np.float32([0.3, np.nextafter(np.float32(0.3), 1)] * 10), 0),
+        ([1e-15, 2e-15, 3e-15], 1e-15),
+        ([10**15, 10**15 + 1, 10**15 + 2], 1),
+    ],
+)
+def test_a_spread_that_is_only_rounding_is_none(values, std):
+    frame = pa.table({"x": values, "v": [[value] for value in values]})
+    fitted = fit({"x": Standardize("x"), "v": Standardize("v")}, frame)
+    assert [fitted["x"].std] == fitted["v"].std == [pytest.approx(std, rel=1e-9, abs=0)]
+    found = fitted.transform({"x": 0.31, "v": [0.31]})
+    assert [found["x"]] == found["v"] == [(0.31 - fitted["x"].mean) / fitted["x"].std if std else 0]
+
+
+def test_a_column_with_no_values_gives_0_if_it_is_filled_with_a_number():
+    steps = {"z": Standardize("c", fill=0), "b": Bucketize("c", 3, fill=0)}
+    steps |= {"v": Standardize("v", fill=7), "id": Index("k")}
+    frame = pd.DataFrame({"c": [NAN, NAN], "v": [[1, None], [1, None]], "k": ["a", "b"]})
+    fitted = fit(steps, frame)
+    assert fitted.transform(frame)[["z", "b", "id"]].to_numpy().tolist() == [[0, 0, 0], [0, 0, 1]]
+    found = fitted.transform({"c": 5, "v": [1, 5], "k": None})
+    assert (found["z"], found["b"], found["v"], fitted["b"].boundaries) == (0, 0, [0, 0], [])
+
+
+def test_what_a_step_shows_is_a_copy():
+    fitted = fit({"id": Index("k"), "b": Bucketize("k", 2)}, pa.table({"k": [5, 6]}))
+    fitted["id"].tokens.reverse()
+    fitted["b"].boundaries.clear()
+    assert (list(fitted), fitted.transform(Row(k=6))) == (["id", "b"], {"k": 6, "id": 1, "b": 1})
 
 
 def test_frames_with_no_rows_or_no_values_are_transformed(local):
@@ -170,7 +219,7 @@ def test_a_record_may_hold_any_library_s_values(local):
     [
         (Index("missing"), [1], "needs a column 'missing'"),
         (TargetMean("c", "missing"), [1], "needs a column 'missing'"),
-        (Index("c"), [0.5], "strings or integers, but column 'c' is double"),
+        (Index("c"), [D(1)], "strings or integers or .*, but column 'c' is decimal"),
         (Standardize("c"), ["1"], "is string"),
         (Bucketize("c", 2), [[1]], "is array<bigint>"),
         (TargetMean("c", "c"), ["a"], "needs numbers"),
@@ -180,7 +229,7 @@ def test_a_record_may_hold_any_library_s_values(local):
         (Bucketize("c", 2, fill="median"), [INF], "infinity"),
         (Index("c"), [None], "no values"),
         (Index("c"), [[], [None]], "no values"),
-        (Standardize("c", fill=0), [NAN, None], "no values"),
+        (Standardize("c", fill="mean"), [NAN, None], "no values"),
         (Standardize("c", fill="median"), [[], None], "no values"),
         (Bucketize("c", 2), pa.array([], pa.int8()), "no values"),
         (TargetMean("c", "c"), pa.array([None], pa.int8()), "no values"),

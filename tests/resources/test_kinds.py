@@ -192,6 +192,19 @@ def test_plain_udfs_read_tables_and_cannot_write(spark):
         spark.range(0, 1, 1, 1).select(F.udf(lambda id: total.assign_add(id))("id")).collect()
 
 
+def test_tables_and_statistics_show_their_first_contents():
+    table, moments = sf.MutableHashTable((str, int), float, [0, 0], merge="sum"), sf.Moments()
+    assert "holds {}>" in repr(table) and list(table.to_pandas()) == ["key_0", "key_1", "value"]
+    table.accumulate((["<b>"] * 1000, np.arange(1000)), [1, 2])
+    assert "holds {('<b>', 0): array([1., 2.]), " in repr(table) and "and 995 more}" in repr(table)
+    assert "<b>" not in table._repr_html_()
+    last = table.to_pandas().iloc[-1]
+    assert (last.key_0, last.key_1, last.value.tolist()) == ("<b>", 999, [1, 2])
+    moments.accumulate([1, 3])
+    assert "'mean': 2.0" in repr(moments) and "'nulls': 0" in repr(moments)
+    assert len(repr(sf.HashTable(["x" * 9999], ["y" * 9999], ""))) < 300
+
+
 def test_resources_and_sessions_describe_themselves():
     with sf.Session(local=True) as session:
         table = sf.MutableHashTable(str, np.float32, [0, 0], name="<i>", merge="sum")

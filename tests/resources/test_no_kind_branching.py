@@ -23,7 +23,7 @@ FOLDERS = {
 BUILT_ON = {"sharded tables": "tables"}
 CODECS = ("resources.checkpoint",)
 # These export the kinds, or declare resources as a user's code does. They may import, and not ask.
-USERS = ("public", "initializers", "features")
+USERS = ("public", "initializers", "features", "profiles")
 
 
 def is_in(module, folders):

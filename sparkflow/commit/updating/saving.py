@@ -27,6 +27,7 @@ class OpenPiece:
         self._task, self._index, self._stack, self._progress = task, index, stack, progress
         self._staging, self._id = task.rows.staging, secrets.token_hex(8)
         self._made = Piece()
+        self._gatherer = task.gatherer() if task.gatherer else None
         self._sink: Sink | None = None
         self._hashes: BinaryIO | None = None
         self._crc = 0
@@ -39,9 +40,13 @@ class OpenPiece:
     def write(self, batch: pa.RecordBatch) -> None:
         """Take rows of the last map."""
         if self._sink is None:
-            sink = self._task.sink(self._made, self._index, self._id)
+            sink = self._task.sink(self._made, self._index, self._gatherer, self._id)
             self._sink = self._stack.enter_context(sink)
         self._sink(batch)
+
+    def profile(self) -> object | None:
+        """That of the rows that it keeps, if it has any and the write wants one."""
+        return self._gatherer and self._gatherer.result()
 
     def add_hashes(self, hashes: memoryview) -> None:
         """Store the hashes of some of its input's rows."""

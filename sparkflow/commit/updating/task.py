@@ -17,7 +17,7 @@ from sparkflow.commit.updating.pacing import Pacer
 from sparkflow.commit.updating.progress import Progress
 from sparkflow.commit.updating.saving import OpenPiece
 from sparkflow.commit.updating.stretches import Stretches
-from sparkflow.commit.writing.task import WriteTask
+from sparkflow.commit.writing.task import PROFILE, WriteTask
 from sparkflow.errors import BadValueError, StorageError
 from sparkflow.files.outputs.pieces import Recipe
 from sparkflow.files.stores.locating import Location
@@ -94,8 +94,11 @@ class UpdateTask:
                         note(batch, piece)
             if pacer.is_over:
                 source.end(main)
-        for piece, own in ((main, changes.encoded()), (failed, None)):
-            done.pieces.extend(piece.save(self.recipe, own, hides_successes=self.hides_successes))
+        for piece, own in ((main, changes.by_map), (failed, {})):
+            if (profile := piece.profile()) is not None:
+                own[len(chain.links)] = {PROFILE: profile}
+            data = encoded(own, self.layouts.open()) if own else None
+            done.pieces.extend(piece.save(self.recipe, data, hides_successes=self.hides_successes))
 
 
 class _Changes:
@@ -104,7 +107,7 @@ class _Changes:
     def __init__(self, task: UpdateTask, receipts: list[Receipt]) -> None:
         self._task, self._receipts = task, receipts
         self._places = {link.task.phase: n for n, link in enumerate(task.write.chain.links)}
-        self._changes: dict[int, Changes] = {}
+        self.by_map: dict[int, Changes] = {}
 
     def add(self, receipt: Receipt, changes: Changes) -> None:
         self._receipts.append(receipt)
@@ -112,7 +115,4 @@ class _Changes:
             if (refusal := self._task.refusals.get((receipt.phase, id))) is not None:
                 raise BadValueError(refusal)
             if (keyword := self._task.keywords.get(id)) is not None:
-                self._changes.setdefault(self._places[receipt.phase], {})[keyword] = changes[id]
-
-    def encoded(self) -> pa.Buffer | None:
-        return encoded(self._changes, self._task.layouts.open()) if self._changes else None
+                self.by_map.setdefault(self._places[receipt.phase], {})[keyword] = changes[id]

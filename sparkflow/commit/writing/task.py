@@ -6,6 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +23,17 @@ from sparkflow.tasks.functions.site import Batches, TaskSite
 
 _SHARES = 8
 
+PROFILE = "sparkflow.profile"  # stands for the rows' profile among the changes to resources
+
 Sink = Callable[[pa.RecordBatch], None]
+
+
+class Gatherer(Protocol):
+    """Makes the profile of the rows that one piece keeps."""
+
+    def add(self, batch: pa.RecordBatch) -> None: ...
+
+    def result(self) -> object | None: ...
 
 
 @dataclass
@@ -32,6 +43,7 @@ class Piece:
     files: list[DataFile] = field(default_factory=list)
     quarantined: list[DataFile] = field(default_factory=list)
     changes: Parcel | None = None
+    profile: Parcel | None = None
     read_rows: int = 0
     failed_rows: int = 0
     failure: str | None = None  # the type of the first row's fatal error
@@ -90,10 +102,12 @@ class WriteTask:
     errors: tuple[int, ...]
     fatal: tuple[int, ...]
     inline_bytes: int
+    gatherer: Callable[[], Gatherer] | None = None
 
     def run(self, batches: Batches, site: TaskSite) -> Piece:
         """Write one partition."""
         piece, changes = Piece(), ByPhase()
+        gatherer = self.gatherer() if self.gatherer else None
 
         def read() -> Batches:
             for batch in batches:
@@ -106,17 +120,22 @@ class WriteTask:
             piece.receipts.append(receipt)
 
         with contextlib.ExitStack() as stack:
-            write = stack.enter_context(self.sink(piece, site.index))
+            write = stack.enter_context(self.sink(piece, site.index, gatherer))
             for batch in self.chain.run(read(), site, finished, stack):
                 write(batch)
+        # Nobody knows how many tasks there are, so the shares fall with the task's number.
+        share = self.inline_bytes // _SHARES // (site.index + _SHARES)
+        if gatherer is not None and (profile := gatherer.result()) is not None:
+            share //= 2
+            piece.profile = parcel({0: {PROFILE: profile}}, self.rows.staging, share)
         if changes:
-            # Nobody knows how many tasks there are, so the shares fall with the task's number.
-            share = self.inline_bytes // _SHARES // (site.index + _SHARES)
             piece.changes = parcel(changes, self.rows.staging, share)
         return piece
 
     @contextlib.contextmanager
-    def sink(self, piece: Piece, task: int, saved: str | None = None) -> Iterator[Sink]:
+    def sink(
+        self, piece: Piece, task: int, gatherer: Gatherer | None, saved: str | None = None
+    ) -> Iterator[Sink]:
         """A function that writes the last map's rows to a piece. `saved` is its id in an update."""
         with contextlib.ExitStack() as stack:
             keep = stack.enter_context(self.rows.opened(task, piece.files, saved))
@@ -127,9 +146,10 @@ class WriteTask:
             def write(batch: pa.RecordBatch) -> None:
                 if (failed := self._failed(batch, piece)) is not None and reject:
                     reject(batch.filter(failed))
-                    keep(batch.filter(pc.invert(failed)))
-                else:
-                    keep(batch)
+                    batch = batch.filter(pc.invert(failed))
+                keep(batch)
+                if gatherer is not None:
+                    gatherer.add(batch.select(self.rows.columns))
 
             yield write
 

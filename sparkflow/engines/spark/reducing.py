@@ -30,21 +30,23 @@ def states(
 ) -> Sequence[Buffer]:
     """A reduction's states, few enough for the driver. The feed has about `count` partitions."""
     frame, body = feed.into(task.partition)
-    if count is None or count > _FEW_STATES:
+    if count is None or count > (task.most_states or _FEW_STATES):
         # Neighbours merge with one another, so that the order of the rows is kept.
-        width = max(math.isqrt(count or 0), _FEW_STATES)
-        chunked, group = cluster.chunks(frame, body), sql.expr(f"c0 div {width}")
-        count = -(-(count or 0) // width)
+        width, most = max(math.isqrt(count or 0), _FEW_STATES), task.most_states or 2**31
+        chunked, group = cluster.chunks(frame, body), sql.expr(f"(c0 div {width}) % {most}")
+        count = min(-(-(count or 0) // width), most)
         shuffled = chunked.repartition(count, group) if count else chunked.repartition(group)
-        frame = shuffled.sortWithinPartitions("c0")
-        body = functools.partial(_combine_states, task, width)
+        frame = shuffled.sortWithinPartitions(group, "c0")
+        body = functools.partial(_combine_states, task, width, most)
     return cluster.results(frame, body, count, title)
 
 
-def _combine_states(task: ReductionTask, width: int, batches: Batches, site: TaskSite) -> Records:
-    """Merge the states of each run of `width` partitions. They come sorted by partition."""
+def _combine_states(
+    task: ReductionTask, width: int, most: int, batches: Batches, site: TaskSite
+) -> Records:
+    """Merge each run of `width` partitions, or with `most` groups several runs. They are sorted."""
     rows = chunks.joined(chunks.rows_of(batches))
-    for _, group in itertools.groupby(rows, lambda row: row[0] // width):
+    for _, group in itertools.groupby(rows, lambda row: row[0] // width % most):
         yield from task.combine((payload for _, payload in group), site)
 
 

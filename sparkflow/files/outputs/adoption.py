@@ -87,10 +87,11 @@ def _adopted(
                 f"{place / path} has rows that a later write replaced; delete it, or give it "
                 "another name if they should be part of the output again"
             )
-        if latest.contents and latest.contents.state:
+        if latest.contents and latest.contents.is_described:
             raise BadValueError(
-                f"another program has added {path!r} to {place}, whose stored state does not "
-                'count those rows; move the file away, or write again with mode="overwrite"'
+                f"another program has added {path!r} to {place}, whose stored state or profile "
+                "does not count those rows; move the file away, or write again with "
+                'mode="overwrite"'
             )
         keys = tuple(unquote(part.partition("=")[0]) for part in folder.split("/") if part)
         stored: Fields = {"type": "struct", "fields": _columns(schema, keys)}

@@ -62,3 +62,9 @@ class Contents:
     state: Mapping[str, Entry] = field(default_factory=dict)  # by keyword, as in a checkpoint
     starts: Mapping[str, Entry] = field(default_factory=dict)  # the starting values of variables
     ledger: Ledger | None = None  # if an update made them
+    profile: Entry | None = None
+
+    @property
+    def is_described(self) -> bool:
+        """Whether it has a state or a profile, which would be wrong for any other rows."""
+        return bool(self.state or self.profile)

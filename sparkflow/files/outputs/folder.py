@@ -71,8 +71,8 @@ class Commit(Listing):
         return f"{self.number:012}.{self.run}.{names.digest(f.path for f in self.listed)}{DONE}"
 
     def files(self) -> Iterator[File]:
-        if self.contents is not None:
-            for entry in (*self.contents.state.values(), *self.contents.starts.values()):
+        if (held := self.contents) is not None:
+            for entry in filter(None, (*held.state.values(), *held.starts.values(), held.profile)):
                 for files in entry.data.values():
                     yield from files
 
@@ -99,6 +99,7 @@ def _contents_fields(contents: Contents) -> Fields:
         "data": _dataset_fields(contents.data),
         "quarantine": contents.quarantine and _dataset_fields(contents.quarantine),
         "update": contents.ledger and contents.ledger.fields(),
+        **manifest.fields_of({"profile": contents.profile} if contents.profile else {}),
     }
 
 
@@ -166,6 +167,7 @@ def _contents(fields: Fields, has_updates: bool) -> Contents:
         manifest.entries_from(get(fields, "state", dict)),
         manifest.entries_from(get(fields, "starts", dict)),
         None if ledger is None else Ledger.from_fields(ledger),
+        manifest.entry_from(get(fields, "profile", dict)) if "profile" in fields else None,
     )
 
 
@@ -303,5 +305,5 @@ class OutputFolder(VersionedFolder[Commit]):
 
 
 def state_folder(place: Location) -> Location:
-    """Where the files are that `Contents.state` and `Contents.starts` list."""
+    """Where the files are that the entries of `Contents` list."""
     return OutputFolder(place).data

@@ -126,10 +126,12 @@ class TableOutput(Output):
             )
 
     def _require_counted(self, latest: TableCommit, snapshot: Snapshot) -> None:
-        has_state = latest.contents is not None and latest.contents.state
-        if has_state and not self._table.has_marked_rows(snapshot, latest.digest):
+        if (there := latest.contents) is None or not there.is_described:
+            return
+        if not self._table.has_marked_rows(snapshot, latest.digest):
+            what = "state" if there.state else "profile"
             raise BadValueError(
-                f"the state stored in {self._place} does not describe that Delta table, because "
+                f"the {what} stored in {self._place} does not describe that Delta table, because "
                 f"{table_drift.CHANGED}; restore the version of that write, or write it all "
                 'again with mode="overwrite"'
             )
@@ -154,7 +156,7 @@ class TableOutput(Output):
         schema = there if there and (appends or staying) else schemas.replacing(there, data.schema)
         data = replace(data, schema=schema)
         made = super()._prepared(run, base, replace(contents, data=data), id)
-        is_blind = appends and not contents.state
+        is_blind = appends and not contents.is_described
         change = Change(self._table, snapshot, data, new, keeps=appends, is_blind=is_blind)
         self._change = change
         if snapshot is not None:

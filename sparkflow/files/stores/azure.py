@@ -71,6 +71,9 @@ class Azure(Client):
             return Put.TAKEN
         return Put.MADE
 
+    def overwrite(self, path: str, data: bytes) -> None:
+        self._blob(path).upload_blob(data, overwrite=True)
+
     def writer(self, path: str) -> str | None:
         from azure.core.exceptions import ResourceNotFoundError
 

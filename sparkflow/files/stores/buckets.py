@@ -99,6 +99,10 @@ class InBucket(Remote):
             )
         return found == writer
 
+    def replace(self, data: bytes) -> None:
+        with self._asking("write"):
+            self.client.overwrite(self.path, data)
+
     def _require_condition(self) -> None:
         """Some servers accept the condition and ignore it, so try it on a file of no value."""
         if self.client.is_proven:

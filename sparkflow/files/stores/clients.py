@@ -73,6 +73,10 @@ class Client(ABC):
         """Store an object, unless its name is taken."""
 
     @abstractmethod
+    def overwrite(self, path: str, data: bytes) -> None:
+        """Store an object whole or not at all, in place of any that has its name."""
+
+    @abstractmethod
     def writer(self, path: str) -> str | None:
         """The `writer` that an object was put with: "" if it has none, and None if it is gone."""
 
@@ -155,6 +159,9 @@ class S3(Client):
             raise
         return Put.MADE
 
+    def overwrite(self, path: str, data: bytes) -> None:
+        self.connect().put_object(**_key(path), Body=data)
+
     def writer(self, path: str) -> str | None:
         client = self.connect()
         try:
@@ -213,6 +220,10 @@ class Gcs(Client):
         except PreconditionFailed:
             return Put.TAKEN
         return Put.MADE
+
+    def overwrite(self, path: str, data: bytes) -> None:
+        bucket, _, name = path.partition("/")
+        self.connect().bucket(bucket).blob(name).upload_from_string(data, retry=self._retry())
 
     def writer(self, path: str) -> str | None:
         bucket, _, name = path.partition("/")

@@ -6,6 +6,7 @@ import posixpath
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from sparkflow.errors import StorageError
 from sparkflow.files.stores.location import DRAFT
 from sparkflow.files.stores.remote import Remote
 
@@ -71,6 +72,13 @@ class OnHdfs(Remote):
             with (draft / self._name).writing() as file:
                 file.write(data)
             return self._move_from(draft)
+
+    def replace(self, data: bytes) -> None:
+        if not self.create(data):
+            raise StorageError(
+                f"cannot replace {self} safely: pyarrow cannot rename over a file on HDFS in one "
+                "step; save under another name, or delete that file first"
+            )
 
     def _move_from(self, draft: OnHdfs) -> bool:
         """Move this place's namesake out of a draft, unless this place is taken.

@@ -270,6 +270,15 @@ class Location:
         """
         return self._create(data, claimed)
 
+    def replace(self, data: bytes) -> None:
+        """Make or rewrite this file. A reader or a crash finds the old contents, or the new."""
+        with self._draft() as draft:
+            with draft.writing() as file:
+                file.write(data)
+            with self.doing("write"):
+                os.replace(draft.path, self.path)
+                _sync_folder(os.path.dirname(self.path))
+
     def _create(self, data: bytes, claimed: bool) -> bool:
         folder = os.path.dirname(self.path)
         with self._draft() as draft:

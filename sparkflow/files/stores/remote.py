@@ -120,6 +120,9 @@ class Remote(Location):
     def _create(self, data: bytes, claimed: bool) -> bool:
         self._refuse()
 
+    def replace(self, data: bytes) -> None:
+        self._refuse()
+
     def _refuse(self) -> NoReturn:
         raise StorageError(
             f"cannot write {self} safely: its file system cannot make a file only if it is absent; "

@@ -44,7 +44,7 @@ def contents(layout: Layout, frozen: dict[str, Any]) -> Any:
     if isinstance(value, TableValue):
         return rows_digest(_rows(value))
     if isinstance(value, StatisticValue):
-        rows = value.entries().rows
+        rows = value.layout.rule.to_saved(value.entries()).rows
         return [rows.column(name) for name in value.layout.rule.saved_columns]
     assert isinstance(value, VariableValue)
     return value.snapshot()

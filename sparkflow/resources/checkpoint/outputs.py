@@ -37,6 +37,12 @@ class StoredState:
         """By keyword. Each has the batches of the whole output."""
         return self._saved(self.commit.contents.state) if self.commit.contents else {}
 
+    @property
+    def profile(self) -> Saved | None:
+        """The profile of the rows, if it has one."""
+        entry = self.commit.contents.profile if self.commit.contents else None
+        return None if entry is None else self._saved({"profile": entry})["profile"]
+
     def start(self, keyword: str) -> Saved:
         """The starting value of a resource that `has_start`."""
         assert self.commit.contents is not None

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from types import UnionType
+from typing import get_args
+
 from sparkflow.files.datasets import Saved
 from sparkflow.files.manifest import Fields, get
 from sparkflow.resources.checkpoint.folders import Capture
@@ -36,7 +39,11 @@ def declare(saved: Saved) -> Handle:
     """A statistic with the saved settings."""
     handle = STATISTICS[saved.fields["kind"]]
     arguments = handle._saved_arguments.items()
-    return handle(**{name: get(saved.fields, name, kind) for name, kind in arguments})
+    return handle(**{name: get(saved.fields, name, *_types(hint)) for name, hint in arguments})
+
+
+def _types(hint: type | UnionType) -> tuple[type, ...]:
+    return (hint,) if isinstance(hint, type) else get_args(hint)
 
 
 def read(saved: Saved, spec: Spec) -> StatisticValue:

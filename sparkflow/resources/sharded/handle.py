@@ -34,6 +34,7 @@ from sparkflow.state import context
 from sparkflow.state.combiners.rules import TABLE_RULES, parse
 from sparkflow.state.combiners.tracing import Merge
 from sparkflow.state.copies.access import Spec
+from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.state.display import Cell
 from sparkflow.state.optimizers import Optimizer
 from sparkflow.state.protocols import KeyDType
@@ -217,6 +218,9 @@ class ShardedTable(MutableHashTable):
             del summary["bytes"]
             summary |= {name.replace("_", " "): cell for name, cell in access.figures().items()}
         return summary
+
+    def _first_contents(self, resource: DriverCopy) -> None:
+        return None  # they are in files, which may be far away
 
     def _title(self) -> str:
         return self._layout.what

@@ -12,12 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import Array
+from sparkflow.arrays.columns.encode import block_to_arrow
 from sparkflow.arrays.columns.types import list_of, normal
 from sparkflow.arrays.keys.casting import list_lengths, null_mask, whole
 from sparkflow.errors import CastError
-from sparkflow.resources.statistics.inputs import flattened
+from sparkflow.resources.statistics import times
+from sparkflow.resources.statistics.inputs import flattened, to_column
 from sparkflow.state.combiners.columns import Columns, RunMerger, StateColumns, Usable
 from sparkflow.state.combiners.rule import ColumnRule
+
+SAVED_TIMES = ("date", "timestamp", "timestamp_ntz")  # as `Statistic.saved_types` names them
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +37,11 @@ class Entries:
         return cls(pa.record_batch(columns), lengths)
 
     @classmethod
-    def of_lists(cls, state: Columns) -> Entries:
+    def of_lists(cls, state: Columns, types: StateColumns) -> Entries:
         """The entries of a state in Arrow, whose one column has a list of them for each group."""
         column = whole(state[0])
+        if column.type != types.state[0]:  # the JVM labels times with the session's zone
+            column = block_to_arrow(column, types.state[0], types.what)
         # Not `from_struct_array`, which in pyarrow 18 takes all the rows that a slice was cut from.
         rows = pa.RecordBatch.from_arrays(column.flatten().flatten(), column.type.value_type.names)
         return cls(rows, list_lengths(column).astype(np.int64))
@@ -46,8 +52,22 @@ class Entries:
         return [pa.ListArray.from_arrays(offsets, self.rows.to_struct_array(), kind)]
 
     def __getitem__(self, name: str) -> Array:
-        column: Array = self.rows.column(name).to_numpy(zero_copy_only=False)
+        """A column, with any times as integers."""
+        column: Array = times.ticks(self.rows.column(name)).to_numpy(zero_copy_only=False)
         return column
+
+    @property
+    def kind(self) -> pa.DataType:
+        """The type of the first column."""
+        return self.rows.column(0).type
+
+    def as_times(self, kind: pa.DataType, *names: str) -> Entries:
+        """The same, with the integers in some columns as times again, if `kind` is a time."""
+        rows = self.rows
+        for name in names if times.is_time(kind) else ():
+            place = rows.schema.get_field_index(name)
+            rows = rows.set_column(place, name, times.of_ticks(rows.column(place), kind))
+        return Entries(rows, self.lengths)
 
     @property
     def starts(self) -> Array:
@@ -107,9 +127,16 @@ class Statistic(ColumnRule):
         """How many of the flat values that `parse` gives belong together."""
         return math.prod(self.value_shape)
 
-    def as_rows(self, column: pa.Array, *, listed: bool) -> pa.Array:
-        """What `accumulate` was given, `listed` if not as Arrow, with a row for each value."""
-        return column
+    def at(self, *place: int) -> Statistic:
+        return self
+
+    def progress(self, entries: Entries) -> int:
+        """A number that grows with every block, if the rule needs it as a part of a place."""
+        return 0
+
+    def column_of(self, values: Any, what: str) -> pa.Array:
+        """What `accumulate` was given, with a row for each value."""
+        return to_column(values, what)
 
     def parse(self, column: pa.Array, bounds: Array, what: str) -> tuple[pa.Array, Array]:
         """A column as flat values of a type that this takes, and where some rows start in them."""
@@ -136,8 +163,13 @@ class Statistic(ColumnRule):
         """The result of one group, as its resource gives it."""
         return self.results(entries)[0].as_py()
 
-    def check_saved(self, count: int, what: str) -> None:
-        """Raise ValueError if a group that has had values cannot have this many entries."""
+    def to_saved(self, entries: Entries) -> Entries:
+        """One group's entries in the `saved_columns`."""
+        return entries
+
+    def from_saved(self, entries: Entries, what: str) -> Entries:
+        """The reverse, if there are any. It raises ValueError unless a group can have them."""
+        return entries
 
     def empty(self) -> Entries:
         """The state of one group that has had no values."""
@@ -172,17 +204,17 @@ class Statistic(ColumnRule):
 
     def run_merger(self, types: StateColumns) -> RunMerger:
         def merge(state: Columns, starts: Array) -> Columns:
-            parts = Entries.of_lists(state)
+            parts = Entries.of_lists(state, types)
             joined = Entries(parts.rows, np.add.reduceat(parts.lengths, starts))
             return self.compact(joined).as_lists(types.state[0])
 
         return merge
 
     def finish_column(self, types: StateColumns, state: Columns) -> pa.Array:
-        return self.results(Entries.of_lists(state))
+        return self.results(Entries.of_lists(state, types))
 
     def finish_one(self, types: StateColumns, state: Columns | None) -> Any:
-        return self.value(self.empty() if state is None else Entries.of_lists(state))
+        return self.value(self.empty() if state is None else Entries.of_lists(state, types))
 
 
 def present(values: pa.Array, lengths: Array) -> tuple[pa.Array, Array]:

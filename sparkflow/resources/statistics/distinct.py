@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import Array, decimal_room
 from sparkflow.arrays.keys import strings, xxhash
-from sparkflow.errors import CastError
+from sparkflow.resources.statistics import times
 from sparkflow.resources.statistics.base import Entries, Statistic, present
 from sparkflow.resources.statistics.inputs import numbers, wrong_type
 
@@ -42,7 +42,8 @@ class DistinctRule(Statistic):
         return max(math.ceil(2 * math.log2(1.04 / self.error)), _LEAST_BITS)
 
     @property
-    def _exact(self) -> int:
+    def exact(self) -> int:
+        """Up to how many values the count is exact."""
         return 1 << self.bits - 2
 
     def checked(self, values: pa.Array, what: str) -> pa.Array:
@@ -54,16 +55,8 @@ class DistinctRule(Statistic):
             with decimal_room():
                 texts = list(map(_text, coded.dictionary.to_pylist()))
             return pa.array(texts, pa.large_string()).take(coded.indices)
-        if pa.types.is_date(kind):
-            return values.cast(pa.date32()).cast(pa.int32()).cast(pa.int64())
-        if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
-            unit = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("us")
-            try:
-                return values.cast(unit).cast(pa.int64())
-            except pa.ArrowInvalid:
-                raise CastError(
-                    f"{what} takes times in whole microseconds; cast finer ones to integers"
-                ) from None
+        if times.is_time(kind) or pa.types.is_duration(kind):
+            return times.ticks(times.whole_times(values, what))
         if pa.types.is_nested(kind) or pa.types.is_time(kind):
             raise wrong_type(kind, what, "numbers, strings, bytes, dates and timestamps")
         return values.cast(pa.int64(), safe=False) if kind == pa.uint64() else numbers(values, what)
@@ -82,9 +75,9 @@ class DistinctRule(Statistic):
         return Entries.of(lengths, hash=xxhash.of_columns([words]).view(np.int64))
 
     def compact(self, entries: Entries) -> Entries:
-        if (entries.lengths <= self._exact).any():
+        if (entries.lengths <= self.exact).any():
             entries = _without_repeats(entries)
-        return entries.shortened(self._exact, self._thinned)
+        return entries.shortened(self.exact, self._thinned)
 
     def _registers(self, hashes: Array) -> Array:
         """The least hash of each register that is in use."""
@@ -94,15 +87,15 @@ class DistinctRule(Statistic):
 
     def _thinned(self, entries: Entries) -> Entries:
         kept = self._registers(entries["hash"]).view(np.int64)
-        if len(kept) <= self._exact:
+        if len(kept) <= self.exact:
             kept = np.sort(entries.rows.column("hash").unique().to_numpy())
         return Entries.of(np.array([len(kept)]), hash=kept)
 
     def results(self, entries: Entries) -> pa.Array:
         counts, starts, hashes = entries.lengths.astype(np.int64), entries.starts, entries["hash"]
-        for group in entries.longer_than(self._exact):
+        for group in entries.longer_than(self.exact):
             least = self._registers(hashes[starts[group] : starts[group] + counts[group]])
-            if len(least) > self._exact:
+            if len(least) > self.exact:
                 counts[group] = self._estimate(least)
         return pa.array(counts)
 

@@ -1,9 +1,11 @@
-"""`Moments`, `Quantiles`, `Distinct` and `TopK`."""
+"""`Moments`, `Quantiles`, `Distinct`, `TopK` and `Sample`."""
 
 from __future__ import annotations
 
+import datetime
 import numbers
 from collections.abc import Sequence
+from types import UnionType
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -11,15 +13,19 @@ from numpy.typing import ArrayLike
 
 from sparkflow.arrays.arithmetic import Array, whole_number
 from sparkflow.arrays.keys.casting import natural
-from sparkflow.errors import BadTypeError, BadValueError, LimitError
+from sparkflow.errors import BadTypeError, BadValueError, CastError, LimitError
 from sparkflow.resources.handle import Handle, OwnedCopy, label
+from sparkflow.resources.statistics import times
 from sparkflow.resources.statistics.base import Entries, Statistic
 from sparkflow.resources.statistics.distinct import DistinctRule
 from sparkflow.resources.statistics.moments import MomentsRule
 from sparkflow.resources.statistics.quantiles import QuantilesRule, quantiles_of_one, ranks_of_one
+from sparkflow.resources.statistics.sample import SampleRule
 from sparkflow.resources.statistics.topk import TopKRule
 from sparkflow.resources.statistics.value import StatisticLayout, StatisticValue
+from sparkflow.state import display
 from sparkflow.state.copies.access import Spec
+from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.state.protocols import KeysLike
 
 T = TypeVar("T")
@@ -36,7 +42,7 @@ class StatisticHandle(Handle, Generic[T], abstract=True):
 
     # The arguments that declare it again from a checkpoint, with their types in JSON. Each is a
     # field of its rule.
-    _saved_arguments: ClassVar[dict[str, type]] = {}
+    _saved_arguments: ClassVar[dict[str, type | UnionType]] = {}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -60,6 +66,9 @@ class StatisticHandle(Handle, Generic[T], abstract=True):
 
     def _entries(self) -> Entries:
         return self._reader().read(StatisticValue.entries)
+
+    def _first_contents(self, resource: DriverCopy) -> str:
+        return display.start_of(resource.read(StatisticValue.snapshot))
 
     def accumulate(self, values: KeysLike) -> None:
         """Take one value, or a block of them. Nulls, masked entries and NaN are skipped."""
@@ -97,7 +106,7 @@ class Moments(StatisticHandle[dict[str, Any]]):
     """The `count`, `nulls`, `mean`, `variance` (of a sample), `min` and `max` of numbers.
 
     With a `shape`, one value is an array of that shape, and each part of the result is an array
-    too. What too few values leave unknown is NaN.
+    too. What too few values leave unknown is NaN, as are the mean and variance of dates or times.
 
     >>> moments = sf.Moments()
     >>> moments.accumulate([1, None, 2, 6])
@@ -150,7 +159,14 @@ class Quantiles(StatisticHandle[Array]):
 
     def rank(self, x: ArrayLike) -> Any:
         """The share of the values that are at most `x`, or an array for several."""
-        found = ranks_of_one(self._entries(), natural(x, f"the point for {self._layout.what}"))
+        entries, what = self._entries(), self._layout.what
+        if not (times.is_time(entries.kind) or _are_times(x)):
+            points = natural(x, f"the point for {what}")
+        elif (given := self._layout.parse(x)).type == entries.kind or not len(entries.rows):
+            points = times.ticks(given).to_numpy(zero_copy_only=False).reshape(np.shape(x))
+        else:
+            raise CastError(f"{what} holds values of type {entries.kind}, so it cannot rank {x!r}")
+        found = ranks_of_one(entries, points)
         return found if found.ndim else found.item()
 
 
@@ -197,6 +213,31 @@ class TopK(StatisticHandle[list[tuple[Any, int]]]):
     def error(self) -> int:
         """The most by which a count is too low, which is at most `1 / capacity` of the values."""
         return int(self._entries()["error"].sum())
+
+
+class Sample(StatisticHandle[list[Any]]):
+    """A uniform sample of `k` values without replacement, as a list in random order.
+
+    `accumulate` also takes a dict, as one row or as a block of each column, and the sample is then
+    of dicts. With a `seed`, the same rows in the same partitions give the same sample.
+
+    >>> sample = sf.Sample(2, seed=0)
+    >>> sample.accumulate({"id": np.arange(100), "square": np.arange(100) ** 2})
+    >>> [row["id"] ** 2 == row["square"] for row in sample.value]
+    [True, True]
+    """
+
+    _saved_arguments: ClassVar = {"k": int, "seed": int | None}
+
+    def __init__(self, k: int, *, seed: int | None = None, name: str | None = None) -> None:
+        what = label("Sample", name)
+        seed = None if seed is None else whole_number(f"the seed of {what}", seed, least=0)
+        self._start("Sample", name, what, SampleRule(_size(k, f"k of {what}"), seed))
+
+
+def _are_times(points: ArrayLike) -> bool:
+    first = next(iter(np.asarray(points, object).flat), None)
+    return isinstance(first, datetime.date | np.datetime64)
 
 
 def _size(size: int, what: str) -> int:

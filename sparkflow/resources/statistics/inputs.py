@@ -16,6 +16,7 @@ from sparkflow.arrays.columns.types import describe, is_number, is_vector
 from sparkflow.arrays.columns.vectors import is_ml_vector
 from sparkflow.arrays.keys.casting import is_list, list_lengths, refuse_spark, whole
 from sparkflow.errors import CastError, RangeError
+from sparkflow.resources.statistics import times
 
 _PLAIN = {int, float, bool, str, bytes, type(None)}
 
@@ -85,6 +86,8 @@ def _plain(values: Any) -> Any:
     dates = [value for value in values if isinstance(value, datetime.date) and value == value]
     if len({isinstance(date, datetime.datetime) for date in dates}) > 1:
         raise TypeError("it has both dates and timestamps")  # Arrow would cut the times off
+    if len({getattr(date, "tzinfo", None) is None for date in dates}) > 1:
+        raise TypeError("it has timestamps both with and without a time zone")
     return values
 
 
@@ -108,13 +111,20 @@ def with_elements(column: pa.Array, values: pa.Array) -> pa.Array:
     return nested
 
 
-def numbers(values: pa.Array, what: str) -> pa.Array:
+def ordered(values: pa.Array, what: str) -> pa.Array:
+    """Flat values as dates or timestamps, or else as `numbers`."""
+    if times.is_time(values.type):
+        return times.whole_times(values, what)
+    return numbers(values, what, "numbers, dates and timestamps")
+
+
+def numbers(values: pa.Array, what: str, expected: str = "numbers") -> pa.Array:
     """Flat values as int64, or as float64 if they are floats or decimals."""
     kind = values.type
     if pa.types.is_decimal(kind):  # Arrow's direct cast does not give the nearest float
         return values.cast(pa.large_string()).cast(pa.float64())
     if not (is_number(kind) or pa.types.is_null(kind)):
-        raise wrong_type(kind, what, "numbers")
+        raise wrong_type(kind, what, expected)
     try:
         return values.cast(pa.float64() if pa.types.is_floating(kind) else pa.int64())
     except pa.ArrowInvalid:

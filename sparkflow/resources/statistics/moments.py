@@ -6,6 +6,8 @@ the origin first, which is exact for values near it, so a large offset costs no 
 
 from __future__ import annotations
 
+import datetime
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -18,8 +20,15 @@ from sparkflow.arrays.columns.types import is_vector, list_of
 from sparkflow.arrays.keys.casting import is_list, null_mask
 from sparkflow.arrays.keys.ragged import depth
 from sparkflow.errors import BadValueError
-from sparkflow.resources.statistics.base import Entries, Statistic, present
-from sparkflow.resources.statistics.inputs import flattened, numbers, with_elements
+from sparkflow.resources.statistics import times
+from sparkflow.resources.statistics.base import SAVED_TIMES, Entries, Statistic, present
+from sparkflow.resources.statistics.inputs import (
+    flattened,
+    numbers,
+    ordered,
+    to_column,
+    with_elements,
+)
 from sparkflow.state.combiners.ufuncs import Max, Min, Sum
 
 _LOW_BITS = 2**11 - 1  # an int64 without these is exactly a float
@@ -37,7 +46,9 @@ class MomentsRule(Statistic):
 
     shape: tuple[int, ...]
     name = "moments"
+    singles = Statistic.singles | {datetime.date, datetime.datetime}
     saved_columns: ClassVar = _COLUMNS
+    saved_types = Statistic.saved_types + SAVED_TIMES
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -47,11 +58,13 @@ class MomentsRule(Statistic):
     def value_shape(self) -> tuple[int, ...]:
         return self.shape
 
-    def check_saved(self, count: int, what: str) -> None:
-        if count != self.width:
-            raise ValueError(f"{what} has {count:,} entries, which is not its shape")
+    def from_saved(self, entries: Entries, what: str) -> Entries:
+        if len(entries.rows) != self.width:
+            raise ValueError(f"{what} has {len(entries.rows):,} entries, which is not its shape")
+        return entries
 
-    def as_rows(self, column: pa.Array, *, listed: bool) -> pa.Array:
+    def column_of(self, values: Any, what: str) -> pa.Array:
+        column, listed = to_column(values, what), not isinstance(values, pa.Array | pa.ChunkedArray)
         if not self.shape or is_vector(column.type) or depth(column) != len(self.shape):
             return column
         if pa.types.is_null(column.type) and not (listed and (len(column),) == self.shape):
@@ -60,7 +73,8 @@ class MomentsRule(Statistic):
 
     def parse(self, column: pa.Array, bounds: Array, what: str) -> tuple[pa.Array, Array]:
         values, _ = flattened(column, bounds[:0], what)
-        values, nested = numbers(values, what), is_list(column.type) or is_vector(column.type)
+        values = (numbers if self.shape else ordered)(values, what)
+        nested = is_list(column.type) or is_vector(column.type)
         if pa.types.is_null(column.type):
             return pa.nulls(len(column) * self.width, values.type), bounds * self.width
         if nested != bool(self.shape):
@@ -77,6 +91,9 @@ class MomentsRule(Statistic):
         return values, bounds * self.width
 
     def entries(self, values: pa.Array, lengths: Array) -> Entries:
+        return self._of_numbers(times.ticks(values), lengths).as_times(values.type, "min", "max")
+
+    def _of_numbers(self, values: pa.Array, lengths: Array) -> Entries:
         if len(lengths) == self.width == 1 and (usual := _of_one_group(values, lengths)):
             return usual
         data = (values.fill_null(0) if values.null_count else values).to_numpy()
@@ -92,7 +109,14 @@ class MomentsRule(Statistic):
     def compact(self, entries: Entries) -> Entries:
         if (entries.lengths <= self.width).all():
             return entries
-        return self._pooled(entries.lengths, *(entries[name] for name in _COLUMNS))
+        pooled = self._pooled(entries.lengths, *(entries[name] for name in _COLUMNS))
+        return pooled.as_times(entries.kind, "min", "max")
+
+    def merged(self, parts: Sequence[Entries], what: str) -> Entries:
+        """A part that has had only nulls was not told that they stood for times."""
+        for kind in {part.kind for part in parts if times.is_time(part.kind)}:
+            parts = [p if p["count"].any() else p.as_times(kind, "min", "max") for p in parts]
+        return super().merged(parts, what)
 
     def _pooled(self, lengths: Array, *columns: Array) -> Entries:
         """Each group's entries as one for each element. A column may be one number for all."""
@@ -131,12 +155,12 @@ class MomentsRule(Statistic):
 
     def _parts(self, entries: Entries) -> dict[str, tuple[Array, Array]]:
         """Each part of the result, and where it is unknown."""
-        count = entries["count"]
+        count, is_time = entries["count"], times.is_time(entries.kind)
         return {
             "count": (count, count < 0),
             "nulls": (entries["nulls"], count < 0),
-            "mean": (entries["origin"] + entries["rest"], count < 1),
-            "variance": (entries["squares"] / np.maximum(count - 1, 1), count < 2),
+            "mean": (entries["origin"] + entries["rest"], (count < 1) | is_time),
+            "variance": (entries["squares"] / np.maximum(count - 1, 1), (count < 2) | is_time),
             "min": (entries["min"], count < 1),
             "max": (entries["max"], count < 1),
         }
@@ -145,6 +169,7 @@ class MomentsRule(Statistic):
         columns = {}
         for name, (part, unknown) in self._parts(entries).items():
             column = pa.array(part, mask=unknown)
+            column = times.of_ticks(column, entries.kind) if name in ("min", "max") else column
             for size in reversed(self.shape):
                 offsets = pa.array(np.arange(0, len(column) + 1, size), pa.int32())
                 column = pa.ListArray.from_arrays(offsets, column, list_of(column.type))
@@ -159,6 +184,8 @@ class MomentsRule(Statistic):
         for name, (part, unknown) in self._parts(entries).items():
             part = np.where(unknown, np.nan, part) if unknown.any() else part.copy()
             found[name] = part.reshape(self.shape) if self.shape else part.item()
+        if times.is_time(entries.kind) and found["count"]:
+            found |= {name: times.listed(entries.rows.column(name))[0] for name in ("min", "max")}
         return found
 
 

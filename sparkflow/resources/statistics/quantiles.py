@@ -6,6 +6,7 @@ and a coin chooses whether its odd or its even values move up a level. The rest 
 
 from __future__ import annotations
 
+import datetime
 import hashlib
 import math
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ import numpy as np
 import pyarrow as pa
 
 from sparkflow.arrays.arithmetic import Array
+from sparkflow.arrays.columns.decode import objects
 from sparkflow.arrays.columns.types import list_of
-from sparkflow.resources.statistics.base import Entries, Statistic, present
-from sparkflow.resources.statistics.inputs import numbers
+from sparkflow.resources.statistics import times
+from sparkflow.resources.statistics.base import SAVED_TIMES, Entries, Statistic, present
+from sparkflow.resources.statistics.inputs import ordered
 
 EXTREME = -1  # the level of a copy of the smallest or the largest value, which has no weight
 # Halving a level moves a rank by at most that level's weight. With capacities that shrink by 2/3
@@ -35,6 +38,8 @@ class QuantilesRule(Statistic):
     error: float
     name = "quantiles"
     saved_columns: ClassVar = {"value": None, "level": "int8"}
+    singles = Statistic.singles | {datetime.date, datetime.datetime}
+    saved_types = Statistic.saved_types + SAVED_TIMES
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -46,7 +51,7 @@ class QuantilesRule(Statistic):
         return math.ceil(_ERROR_TIMES_K / self.error)
 
     def checked(self, values: pa.Array, what: str) -> pa.Array:
-        return numbers(values, what)
+        return ordered(values, what)
 
     def entries(self, values: pa.Array, lengths: Array) -> Entries:
         values, lengths = present(values, lengths)
@@ -77,12 +82,13 @@ class QuantilesRule(Statistic):
         held.insert(0, np.array([values.min(), values.max()]))
         sizes = list(map(len, held))
         kept = np.repeat(np.arange(EXTREME, top + 1, dtype=np.int8), sizes)
-        return Entries.of(np.array([sum(sizes)]), value=np.concatenate(held), level=kept)
+        halved = Entries.of(np.array([sum(sizes)]), value=np.concatenate(held), level=kept)
+        return halved.as_times(entries.kind, "value")
 
     def results(self, entries: Entries) -> pa.Array:
         found, filled = quantiles(entries, np.array(self.probabilities)), entries.lengths > 0
         offsets = pa.array(np.append(0, np.cumsum(filled)) * len(self.probabilities), pa.int32())
-        items = pa.array(found.reshape(-1))
+        items = times.of_ticks(pa.array(found.reshape(-1)), entries.kind)
         return pa.ListArray.from_arrays(offsets, items, list_of(items.type), mask=pa.array(~filled))
 
     def value(self, entries: Entries) -> Array:
@@ -118,7 +124,17 @@ def quantiles_of_one(entries: Entries, probabilities: Array) -> Array:
     """`quantiles` for a single group, shaped like `probabilities`. NaN if it has no values."""
     if not len(entries.rows):
         return np.full(probabilities.shape, np.nan)
-    return quantiles(entries, probabilities.reshape(-1)).reshape(probabilities.shape)
+    found = quantiles(entries, probabilities.reshape(-1)).reshape(-1)
+    if times.is_time(entries.kind):
+        found = objects(times.listed(times.of_ticks(pa.array(found), entries.kind)))
+    return found.reshape(probabilities.shape)
+
+
+def distribution(entries: Entries) -> tuple[Array, Array]:
+    """A single group's different values in order, and how many values each stands for."""
+    values, before = _sorted(entries)
+    different, firsts = np.unique(values, return_index=True)
+    return different, np.diff(before[np.append(firsts, len(values))])
 
 
 def ranks_of_one(entries: Entries, points: Array) -> Array:

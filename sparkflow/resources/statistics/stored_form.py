@@ -19,6 +19,8 @@ _TYPES: dict[str, tuple[pa.DataType, Part]] = {  # in memory, and in a file
     "float64": (pa.float64(), np.dtype(np.float64)),
     "bool": (pa.bool_(), np.dtype(bool)),
     "date": (pa.date32(), np.dtype(np.int32)),
+    "timestamp": (pa.timestamp("us", "UTC"), np.dtype(np.int64)),
+    "timestamp_ntz": (pa.timestamp("us"), np.dtype(np.int64)),
     "str": (pa.string(), str),
     "bytes": (pa.binary(), bytes),
 }
@@ -30,7 +32,7 @@ def _forms(rule: Statistic, own: str) -> dict[str, Form]:
 
 def capture(rule: Statistic, entries: Entries) -> Capture:
     """The entries of one group, ready to be stored."""
-    rows = entries.rows
+    rows = rule.to_saved(entries).rows
     own = next(name for name, (kind, _) in _TYPES.items() if kind == rows.schema.field(0).type)
     forms = _forms(rule, own)
     columns: list[Column] = [
@@ -51,10 +53,9 @@ def read(rule: Statistic, saved: Saved, kind: str) -> Entries | None:
     forms = _forms(rule, own)
     if not (count := saved.rows("entries", forms)):
         return None
-    rule.check_saved(count, repr(saved.keyword))
     parts = zip(*saved.batches("entries", forms), strict=True)
     columns = {
         name: pa.concat_arrays(list(map(to_arrow, part))).cast(_TYPES[fixed or own][0])
         for (name, fixed), part in zip(rule.saved_columns.items(), parts, strict=True)
     }
-    return Entries.of(np.array([count]), **columns)
+    return rule.from_saved(Entries.of(np.array([count]), **columns), repr(saved.keyword))

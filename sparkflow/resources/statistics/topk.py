@@ -17,10 +17,11 @@ import pyarrow.compute as pc
 
 from sparkflow.arrays.arithmetic import Array, runs
 from sparkflow.arrays.columns.types import is_number, list_of, normal
-from sparkflow.resources.statistics.base import Entries, Statistic, present
+from sparkflow.resources.statistics import times
+from sparkflow.resources.statistics.base import SAVED_TIMES, Entries, Statistic, present
 from sparkflow.resources.statistics.inputs import numbers, wrong_type
 
-_AS_THEY_ARE = pa.string(), pa.binary(), pa.bool_(), pa.date32()
+_AS_THEY_ARE = pa.string(), pa.binary(), pa.bool_()
 _SUMMED = "count", "credit", "error"
 
 
@@ -31,9 +32,11 @@ class TopKRule(Statistic):
     k: int
     capacity: int
     name = "top_k"
-    singles = frozenset({int, float, bool, str, bytes, datetime.date, type(None)})
+    singles = frozenset(
+        {int, float, bool, str, bytes, datetime.date, datetime.datetime, type(None)}
+    )
     saved_columns: ClassVar = {"key": None, "count": "int64", "credit": "int64", "error": "int64"}
-    saved_types = "int64", "float64", "bool", "date", "str", "bytes"
+    saved_types = "int64", "float64", "bool", "str", "bytes", *SAVED_TIMES
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -42,8 +45,12 @@ class TopKRule(Statistic):
     def checked(self, values: pa.Array, what: str) -> pa.Array:
         if (kind := normal(values.type)) in _AS_THEY_ARE:
             return values.cast(kind)
+        if times.is_time(kind):
+            return times.whole_times(values, what)
         if not (is_number(kind) or pa.types.is_null(kind)):
-            raise wrong_type(kind, what, "integers, floats, bools, strings, bytes and dates")
+            raise wrong_type(
+                kind, what, "integers, floats, bools, strings, bytes, dates and timestamps"
+            )
         values = numbers(values, what)
         return pc.add(values, 0.0) if pa.types.is_floating(kind) else values  # -0.0 is 0.0
 
@@ -54,6 +61,12 @@ class TopKRule(Statistic):
             keys, counted = keys.value_counts().flatten()
             counts, lengths = counted.to_numpy(), np.array([len(keys)])
         return Entries.of(lengths, key=keys, count=counts, credit=counts, error=0 * counts)
+
+    def counted(self, keys: pa.Array, counts: Array) -> Entries:
+        """The compact state of one group, from its different keys and how often each occurs."""
+        lengths = np.array([len(keys)])
+        entries = Entries.of(lengths, key=keys, count=counts, credit=counts, error=0 * counts)
+        return entries.shortened(self.capacity, self._pruned)
 
     def compact(self, entries: Entries) -> Entries:
         if not len(entries.rows):
@@ -92,4 +105,5 @@ class TopKRule(Statistic):
         return pa.ListArray.from_arrays(offsets, items, list_of(items.type))
 
     def value(self, entries: Entries) -> list[tuple[Any, int]]:
-        return [(pair["key"], pair["count"]) for pair in self.results(entries)[0].as_py()]
+        keys, counts = self.results(entries).flatten().flatten()
+        return list(zip(times.listed(keys), counts.to_pylist(), strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, ClassVar
@@ -17,7 +18,6 @@ from sparkflow.files.datasets import Saved
 from sparkflow.files.manifest import Fields
 from sparkflow.resources.statistics import stored_form
 from sparkflow.resources.statistics.base import Entries, Statistic
-from sparkflow.resources.statistics.inputs import to_column
 from sparkflow.state.buffers import SHORT_LIST, Buffer, Check, part_check, text_check
 from sparkflow.state.protocols import Capture, Description, Layout, Value, Write
 
@@ -62,8 +62,7 @@ class StatisticLayout(Layout):
 
     def parse(self, values: Any) -> pa.Array:
         """A checked copy of one value or a block, as `StatisticValue.accumulate` takes it."""
-        listed = not isinstance(values, pa.Array | pa.ChunkedArray)
-        column = self.rule.as_rows(to_column(values, self.what), listed=listed)
+        column = self.rule.column_of(values, self.what)
         return pa.concat_arrays([self.rule.parse(column, np.zeros(0, int), self.what)[0]])
 
 
@@ -108,10 +107,16 @@ class StatisticValue(Value):
         step = (max(_STEP, held) // rule.width + 1) * rule.width
         for start in range(0, len(values), step):
             part = values.slice(start, step)
-            new = rule.entries(part, np.array([len(part)]))
+            new = rule.at(*self._place(entries)).entries(part, np.array([len(part)]))
             entries = rule.merged([new] if entries is None else [entries, new], self.layout.what)
             sure = values.type if entries.rows.schema == new.rows.schema else None
         self._entries, self._sure, self._waiting, self._waiting_bytes = entries, sure, [], 0
+
+    def _place(self, entries: Entries | None) -> list[int]:
+        """The task's partition, and how far this value and those beneath it have come."""
+        own = 0 if entries is None else self.layout.rule.progress(entries)
+        below = [] if self.base is None else self.base._place(self.base._settled())
+        return [self.stamp % 2**32, own, *below]
 
     def _settled(self) -> Entries | None:
         if waiting := self._waiting:
@@ -174,7 +179,13 @@ class StatisticBuffer(Buffer):
 
     def _is_single(self, value: Any) -> bool:
         kind = type(value)
-        return kind in self._kinds and (kind not in _FITS or _FITS[kind](value))
+        return (
+            kind in self._kinds and kind is not dict and (kind not in _FITS or _FITS[kind](value))
+        )
+
+    def _is_row(self, row: dict[Any, Any]) -> bool:
+        named = dict in self._kinds and set(map(type, row)) == {str}
+        return named and all(map(self._is_single, row.values()))
 
     def offer(self, key: Any, value: ArrayLike) -> bool:
         if self._is_single(key):
@@ -183,6 +194,8 @@ class StatisticBuffer(Buffer):
             return type(item := key.item()) in self._kinds and self.offer(item, value)
         elif type(key) is list and len(key) <= SHORT_LIST and all(map(self._is_single, key)):
             self.pending += key
+        elif type(key) is dict and self._is_row(key):
+            self.pending.append(key.copy())
         elif type(key) is np.ndarray and key.shape == self._shape and self._is_short(key):
             self.pending.append(key.astype(np.float64))
         else:
@@ -199,4 +212,6 @@ class StatisticBuffer(Buffer):
         kinds = set(map(type, items))
         for kind in sorted(kinds, key=str):
             alike = items if len(kinds) == 1 else [item for item in items if type(item) is kind]
-            target.accumulate(self._layout.parse(whole(pa.array(alike))))
+            # Arrow would mix times that have a zone with those that have none.
+            block = alike if kind in (dict, datetime.datetime) else whole(pa.array(alike))
+            target.accumulate(self._layout.parse(block))

@@ -17,10 +17,13 @@ from sparkflow.engines.spark.frame import from_arrow
 from sparkflow.errors import BadValueError
 from sparkflow.resources.tables import shortcuts
 from sparkflow.resources.tables.keyed import UNKNOWN, Keyed
+from sparkflow.state import display
+from sparkflow.state.copies.driver import DriverCopy
 from sparkflow.state.protocols import KeysLike
 from sparkflow.state.table.value import TableLayout, TableValue
 
 if TYPE_CHECKING:
+    import pandas as pd
     from pyspark.sql import DataFrame, SparkSession
 
 
@@ -81,12 +84,28 @@ class Table(Keyed, abstract=True):
 
     def to_dict(self) -> dict[Any, Any]:
         """The contents as a `dict`. Composite and vector keys are tuples, vector values arrays."""
-        keys, values = self._reader().read(TableValue.export)
+        return self._as_dict(*self._reader().read(TableValue.export))
+
+    def _first_contents(self, resource: DriverCopy) -> str | None:
+        first = self._as_dict(*resource.read(TableValue.export, display.FIRST)).items()
+        shown = [f"{display.start_of(key)}: {display.start_of(value)}" for key, value in first]
+        more = resource.read(TableValue.size) - len(shown)
+        return "{" + ", ".join(shown + [f"and {more:,} more"] * (more > 0)) + "}"
+
+    def _as_dict(self, keys: list[Column], values: list[Column]) -> dict[Any, Any]:
         cells = [
             list(array) if array.ndim > 1 else array.tolist() for array in map(_to_numpy, values)
         ]
         rows = map(self._by_name, zip(*cells, strict=True)) if self._layout.named else cells[0]
         return dict(zip(self._layout.key_type.listed(keys), rows, strict=True))
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The contents as a pandas frame, with the columns of `to_df`.
+
+        >>> sf.HashTable(["a"], [1], 0).to_pandas().to_dict("records")
+        [{'key': 'a', 'value': 1}]
+        """
+        return as_arrow(self._layout, *self._reader().read(TableValue.export)).to_pandas()
 
     def to_df(self, spark: SparkSession) -> DataFrame:
         """The contents as a DataFrame of `key` and `value`.

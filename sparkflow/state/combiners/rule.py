@@ -68,6 +68,10 @@ class Rule:
 class ColumnRule(Rule):
     """A rule that can reduce a column of a frame. It holds the states as Arrow columns."""
 
+    def at(self, *place: int) -> ColumnRule:
+        """The rule for the block at some place, which matters if it draws random numbers."""
+        return self
+
     def column_types(self, column: pa.Field, name: str) -> StateColumns:
         """The types for merging an input column into the output `name`. Raises if it cannot."""
         raise NotImplementedError

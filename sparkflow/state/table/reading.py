@@ -80,9 +80,10 @@ class ReadableTable(Value):
             return _buckets(self.base.num_buckets(), self.size())
         return _buckets(self.store.arrays["buckets"].item(0), self.cells.peak)
 
-    def export(self) -> tuple[list[Column], list[Column]]:
-        """Copies of the live keys and values."""
-        rows = (self if self.base is None else self.copy()).rows()
+    def export(self, most: int | None = None) -> tuple[list[Column], list[Column]]:
+        """Copies of the live keys and values, or of the first few."""
+        table = self if self.base is None else self.copy()
+        rows = table.rows(table.cells.occupied(len(table.index))[:most])
         return rows.keys, self._finish(rows)
 
     def rows(self, entries: Array | None = None) -> Rows:

@@ -157,8 +157,8 @@ class Bound:
             function = self.code.open(copies) if pickled else self.code
             call = Call(function, copies, routed=not pickled, private=mode is Mode.PRIVATE)
             call.retry_on, call.lasting = retry_on, site.lasting
-            place = site.index if partition is None else partition
-            call.streams = Streams(self.seeds, site, place, shipped=pickled)
+            call.partition = site.index if partition is None else partition
+            call.streams = Streams(self.seeds, site, call.partition, shipped=pickled)
             stack.enter_context(call.streams.opened(function))
             stack.enter_context(context.opened(call))
             stack.enter_context(call.on_end)
@@ -183,7 +183,7 @@ class Call:
         self.writes = any(copy.spec.written for copy in copies)
         self.on_end = contextlib.ExitStack()
         self.on_failed: Callable[[pa.RecordBatch], object] = lambda rows: None
-        self._rows = 0
+        self.partition = self._rows = 0
         self.streams: Streams | None = None
         self.routed = routed
         self.retry_on: RetryOn = None

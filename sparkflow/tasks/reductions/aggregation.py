@@ -145,7 +145,7 @@ class Aggregation:
                 column = fitted(rows_to_arrow, values, output.values, merges.what, _REMEDY)
                 cells += guarded(merges.of(output.name).lift_column, output, column, rows)
         else:
-            for state in summaries(merges, self.inputs, self.carried, batch, starts):
+            for state in summaries(merges, self.inputs, self.carried, batch, starts, (place,)):
                 cells += state
         keys = [column.take(starts) for column in batch.columns[: self.keys]]
         return batch_of([*keys, *cells, pa.array(np.full(len(starts), place))])

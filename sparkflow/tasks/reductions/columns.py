@@ -27,11 +27,12 @@ def summaries(
     carried: Sequence[StateColumns],
     batch: pa.RecordBatch,
     starts: Array,
+    place: tuple[int, ...],
 ) -> list[Columns]:
-    """For each input, the state of each run of the batch's rows."""
+    """For each input, the state of each run of a batch's rows. No two batches have one `place`."""
     states = []
     for item, types in zip(inputs.parameters, carried, strict=True):
-        column, rule = whole(batch.column(item.column)), merges.of(types.name)
+        column, rule = whole(batch.column(item.column)), merges.of(types.name).at(*place)
         usable = functools.partial(_usable, batch, item, inputs.nulls)
         states.append(guarded(rule.summarize_column, types, column, starts, usable))
     return states
@@ -56,8 +57,9 @@ class ColumnsReduction:
     def block(self, call: Call, batch: pa.RecordBatch) -> list[Columns] | None:
         if not batch.num_rows:
             return None
+        place = call.partition, call.number(batch).start
         with call.running():
-            return summaries(call.function[1], self.inputs, self.carried, batch, ONE_RUN)
+            return summaries(call.function[1], self.inputs, self.carried, batch, ONE_RUN, place)
 
     def merge(self, call: Call, earlier: list[Columns], later: list[Columns]) -> list[Columns]:
         merges: Merges[ColumnRule] = call.function[1]

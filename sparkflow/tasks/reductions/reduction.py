@@ -51,6 +51,7 @@ class ReductionTask:
     bound: Bound
     reduction: Reduction[Any, Any]
     ordered: bool  # whether states have to merge in the order of their partitions
+    most_states: int | None = None  # that the driver should get, where they are large
 
     def partition(self, batches: Iterable[pa.RecordBatch], site: TaskSite) -> Records:
         """Yield the state of one partition, unless it has none."""

@@ -35,6 +35,8 @@ def recipe_of(
     }
     if columns.delta:
         form["the output's format"] = "delta"
+    if columns.profile:
+        form["profile=True"] = "given"
     for keyword, resource in state.resources.items():
         spec = resource.spec
         kind = {"kind": spec.kind, "merge": spec.layout.rule.stored}

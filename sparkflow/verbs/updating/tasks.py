@@ -38,7 +38,7 @@ def update_task(
     held = set(state.resources.values())
     writing = [replay.task.step for replay in maps.replays if held.intersection(replay.resources)]
     is_clean = not writing or (len(writing) == len(failing) == 1 and writing[0] is failing[0])
-    chain = _from_the_start(maps, state)
+    chain, layouts = _from_the_start(maps, state), layouts_of(state, columns.profile)
     if done:  # whose rows have had the random numbers that this job would start with
         chain = chain.salted(fingerprint(sorted(map(_content, done))))
     return UpdateTask(
@@ -47,7 +47,7 @@ def update_task(
         seconds=seconds,
         sign=output.sign_of(run.rows.number),
         keywords={resource.spec.id: keyword for keyword, resource in state.resources.items()},
-        layouts=maps.source.cluster.shipper.declaration(layouts_of(state), "a merge function"),
+        layouts=maps.source.cluster.shipper.declaration(layouts, "a merge function"),
         refusals={(p.id, id): why for p in maps.phases for id, why in state.refusals(p).items()},
         stretch_errors=errors if is_clean and all(step.same_rows for step in steps) else (),
         hides_successes=columns.hide_successes,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,13 +13,19 @@ from sparkflow.commit.cluster import Cluster
 from sparkflow.commit.pieces import Changes, Layouts
 from sparkflow.commit.updating.changes import decoded
 from sparkflow.commit.writing.changes import ByPhase, Stored, merged
+from sparkflow.commit.writing.task import PROFILE
 from sparkflow.errors import DamagedError
 from sparkflow.files.manifest import blaming
 from sparkflow.files.outputs import names
 from sparkflow.files.outputs.folder import Commit
-from sparkflow.files.outputs.pieces import Ledger
+from sparkflow.files.outputs.pieces import Ledger, SavedPiece
 from sparkflow.files.outputs.runs import Staging
+from sparkflow.profiles import outputs
+from sparkflow.profiles.gathering import Plan
+from sparkflow.profiles.outputs import ProfileLayout
+from sparkflow.profiles.summaries import Summaries
 from sparkflow.resources.checkpoint import entries
+from sparkflow.resources.checkpoint.outputs import StoredState
 from sparkflow.verbs.writing.state import State, Values
 
 _log = logging.getLogger("sparkflow")
@@ -30,29 +38,49 @@ class _Saved(Stored):
             return decoded(data, layouts)
 
 
-def layouts_of(state: State) -> Layouts:
+@dataclass(frozen=True)
+class Totals:
+    """Some values, and the changes that make them a ledger's state."""
+
+    before: Values
+    changes: list[Changes]
+    is_stored: bool  # whether the last commit gave those values
+    added_profile: Summaries | None
+    whole_profile: Summaries | None
+
+
+def layouts_of(state: State, plan: Plan | None) -> Layouts:
     """By keyword, how the changes to each resource are stored in a piece."""
-    return {key: entries.storing_layout(each.spec) for key, each in state.resources.items()}
+    own = {key: entries.storing_layout(each.spec) for key, each in state.resources.items()}
+    return own | ({PROFILE: ProfileLayout()} if plan else {})
 
 
 def totals(
-    state: State, base: Commit, ledger: Ledger, cluster: Cluster, staging: Staging
-) -> tuple[Values, list[Changes], bool]:
-    """Some values, the changes that make them a ledger's state, and whether `base` gave them."""
-    stored = _stored(state, base, ledger)
-    files = [
-        _Saved(staging.pieces / piece.name(names.CHANGES), *piece.changes)
-        for piece in ledger.pieces
-        if piece.changes and (stored is None or piece.number > base.number)
-    ]
-    found = merged(files, layouts_of(state), cluster, staging)
-    ids = {keyword: resource.spec.id for keyword, resource in state.resources.items()}
-    changes = [{ids[key]: part for key, part in found[n].items()} for n in sorted(found)]
-    return state.starts() if stored is None else stored, changes, stored is not None
+    state: State, plan: Plan | None, base: Commit, ledger: Ledger, cluster: Cluster, run: Staging
+) -> Totals:
+    """Those of a ledger."""
+
+    def merge(pieces: Iterable[SavedPiece]) -> tuple[list[Changes], Summaries | None]:
+        files = [
+            _Saved(run.pieces / p.name(names.CHANGES), *p.changes) for p in pieces if p.changes
+        ]
+        found = merged(files, layouts_of(state, plan), cluster, run)
+        parts = [own.pop(PROFILE) for own in found.values() if plan and PROFILE in own]
+        ids = {keyword: resource.spec.id for keyword, resource in state.resources.items()}
+        changes = [{ids[key]: part for key, part in found[n].items()} for n in sorted(found)]
+        return changes, functools.reduce(Summaries.merged, parts) if parts else None
+
+    new = [piece for piece in ledger.pieces if piece.number > base.number]
+    if (stored := _stored(state, base, ledger)) is None or (plan and not stored[1]):
+        changes, whole = merge(ledger.pieces)
+        added = merge(new)[1] if plan and len(new) < len(ledger.pieces) else whole
+        return Totals(state.starts(), changes, False, added, whole)
+    (values, kept), (changes, added) = stored, merge(new)
+    return Totals(values, changes, True, added, kept.merged(added) if kept and added else kept)
 
 
-def _stored(state: State, base: Commit, ledger: Ledger) -> Values | None:
-    """The state of a commit, if nothing has to be taken out of it."""
+def _stored(state: State, base: Commit, ledger: Ledger) -> tuple[Values, Summaries | None] | None:
+    """The state and the profile of a commit, if nothing has to be taken out of them."""
     old, staying = base.ledger, {piece.id for piece in ledger.pieces}
     if old is None or old.recipe.id != ledger.recipe.id:  # which has the starting values
         return None
@@ -64,7 +92,7 @@ def _stored(state: State, base: Commit, ledger: Ledger) -> Values | None:
     try:
         if ledger == old:  # so no commit would store the state anew
             state.require_intact(base)
-        return state.stored(base)
+        return state.stored(base), outputs.stored(StoredState(state.place, base))
     except DamagedError as error:
         _log.warning("merging the state again from its pieces: %s", error)
         return None

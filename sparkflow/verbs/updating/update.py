@@ -86,12 +86,22 @@ class Update:
         added, rows = self._complete(found, chooser, staying, run)
         self._require_a_success(added, staying, found)
         ledger = Ledger(recipe, (*staying, *added))
-        before, changes, is_stored = totals(self._state, base, ledger, self._cluster, run.rows)
+        total = totals(self._state, self._columns.profile, base, ledger, self._cluster, run.rows)
         computed = sum(piece.rows for piece in added if piece.id not in found.ids)
-        is_there = is_stored and ledger == base.ledger and found.is_tidy
+        is_there = total.is_stored and ledger == base.ledger and found.is_tidy
         self._spare_reduce(rows)
         self._state.require_none_cut_off()
-        return Work(ledger.pieces, changes, computed, rows - computed, ledger, before, is_there)
+        return Work(
+            ledger.pieces,
+            total.changes,
+            computed,
+            rows - computed,
+            ledger,
+            total.before,
+            is_there,
+            total.added_profile,
+            total.whole_profile,
+        )
 
     def _require_consent(self, found: Found, chooser: Chooser) -> None:
         same = (recipe for recipe in found.recipes if recipe.id == chooser.recipe.id)

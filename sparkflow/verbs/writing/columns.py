@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from sparkflow.engines.frame import Frame
 from sparkflow.errors import BadTypeError, BadValueError
 from sparkflow.files.outputs.runs import Staging
 from sparkflow.files.parquet.format import Format
+from sparkflow.profiles.gathering import TOP_K, Plan, columns_of
 from sparkflow.verbs import sources
 from sparkflow.verbs.origins import errors_of, origin_of
 from sparkflow.verbs.writing.maps import field_of
@@ -47,6 +48,7 @@ class Columns:
         *,
         quarantine: bool,
         delta: bool,
+        profile: bool,
     ) -> None:
         every = list(range(len(frame.names)))
         if columns is None:
@@ -91,6 +93,11 @@ class Columns:
 
         self.delta, self.rows = delta, folder(chosen, keys, delta=delta)
         self.quarantine = folder(every, [], delta=False) if quarantine else None
+        self.profile: Plan | None = None  # of the rows that the output keeps
+        if profile:
+            found = columns_of([_spark_field(frame, position) for position in chosen])
+            marked = (replace(c, names_folders=chosen[c.path[0]] in keys) for c in found)
+            self.profile = Plan(tuple(marked), TOP_K)
 
 
 def _refuse_index(frame: Frame) -> None:
@@ -113,13 +120,17 @@ def _holds_errors(kind: pa.DataType) -> bool:
     return bool(pa.types.is_struct(kind) and kind.get_field_index("type") >= 0)
 
 
-def _find(frame: Frame, names: Names, option: str) -> list[int]:
+def listed_names(names: Names, option: str) -> list[str]:
+    """An argument that is a column's name or several, as a list."""
     if isinstance(names, set | frozenset | dict):
         raise BadTypeError(f"{option}={names!r}; expected a column's name, or a list of names")
     given: Any = names
     given = given.tolist() if hasattr(type(given), "tolist") else given  # as `df.columns` has
-    listed = given if isinstance(given, list | tuple) else [given]
-    positions = [frame.find(name, option) for name in listed]
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _find(frame: Frame, names: Names, option: str) -> list[int]:
+    positions = [frame.find(name, option) for name in listed_names(names, option)]
     if len(set(positions)) < len(positions):
         raise BadValueError(f"{option}={names!r} names a column twice")
     return positions

@@ -15,10 +15,11 @@ from sparkflow.commit.pieces import Changes, written
 from sparkflow.commit.receipts import Content
 from sparkflow.commit.witness import UnsureError, Witness
 from sparkflow.commit.writing.changes import merged
-from sparkflow.commit.writing.task import Piece, Pieces, WriteTask
+from sparkflow.commit.writing.task import PROFILE, Piece, Pieces, WriteTask
 from sparkflow.errors import BadValueError, CheckError, IncompleteError
 from sparkflow.files.outputs.runs import Run, Staging
 from sparkflow.files.stores.locating import Location
+from sparkflow.profiles.outputs import ProfileLayout
 from sparkflow.verbs import marks, sources
 from sparkflow.verbs.writing.columns import Columns
 from sparkflow.verbs.writing.maps import Maps
@@ -62,7 +63,9 @@ class Job:
             self._refuse_skipped((phase, written(own)) for phase, own in changes.items())
             self._refuse_skipped(self._sure_writes())
         self._require_a_success(pieces, read_rows)
-        return Work(pieces, list(changes.values()), read_rows)
+        profiles = [piece.profile for piece in pieces if piece.profile is not None]
+        added = merged(profiles, {PROFILE: ProfileLayout()}, self._cluster, run.rows).get(0, {})
+        return Work(pieces, list(changes.values()), read_rows, added_profile=added.get(PROFILE))
 
     def _clean_work(self, run: Run) -> tuple[list[Piece], dict[Phase, Changes]]:
         maps, title = self._maps, f"write {self._place}"
@@ -145,6 +148,7 @@ def task_of(maps: Maps, columns: Columns, run: Run) -> WriteTask:
         columns.errors,
         columns.fatal,
         maps.source.cluster.inline_bytes,
+        columns.profile.gatherer if columns.profile else None,
     )
 
 

@@ -20,10 +20,12 @@ from sparkflow.files.outputs.pieces import Ledger, SavedPiece
 from sparkflow.files.outputs.runs import Run, Staging
 from sparkflow.files.parquet.writer import empty_file
 from sparkflow.files.stores.locating import Location
+from sparkflow.profiles.summaries import Summaries
 from sparkflow.resources.checkpoint import outputs
 from sparkflow.tasks.functions.faults import as_function_error, name_of
 from sparkflow.verbs.writing.batch import Batch
 from sparkflow.verbs.writing.columns import Columns, Folder
+from sparkflow.verbs.writing.profiling import Profiles
 from sparkflow.verbs.writing.result import Written
 from sparkflow.verbs.writing.state import State, Values
 
@@ -41,6 +43,8 @@ class Work:
     ledger: Ledger | None = None
     before: Values | None = None  # in an update, the state of the pieces that have no `changes`
     is_there: bool = False  # whether the output has just these pieces already
+    added_profile: Summaries | None = None  # of the rows that no commit has yet
+    whole_profile: Summaries | None = None  # in an update, of all the pieces
 
 
 @dataclass
@@ -76,6 +80,7 @@ class Publication:
                 return None
             if work.before is not None:
                 self._before = self._after = work.before
+            self._profiles = self._unchanged.adding(work.added_profile, work.whole_profile)
             if work.is_there and base.contents is not None:
                 self._approve(base.contents, work)
                 return None
@@ -87,7 +92,12 @@ class Publication:
         self._base, self._skipped = base, False
         if not self.appends or (there := base.contents) is None:
             self._before = self._after = self.state.starts()
-            return
+        else:
+            self._append_to(base, there)
+        plan = self.columns.profile
+        self._profiles = self._unchanged = Profiles.at(self.place, base, plan, appends=self.appends)
+
+    def _append_to(self, base: Commit, there: Contents) -> None:
         self.state.require_fit(base, self.allow_pickle)
         self._skipped = self.batch is not None and self.batch.is_in(there.batches)
         if not self._skipped:
@@ -119,8 +129,11 @@ class Publication:
         self._after = state.merged(self._before, work.changes)
         captures = state.captured(self._after), {} if old else state.captured_starts()
         self._approve(contents, work)
-        stored, starts = outputs.store(self.place, prefix, *captures)
-        return replace(contents, state=stored, starts=old.starts if old else starts)
+        stored, starts, more = outputs.store(
+            self.place, prefix, *captures, self._profiles.captured()
+        )
+        starts = dict(old.starts) if old else starts
+        return replace(contents, state=stored, starts=starts, profile=more.get("profile"))
 
     def _approve(self, contents: Contents, work: Work) -> None:
         if self.check is not None:
@@ -144,6 +157,7 @@ class Publication:
             raise CheckError(f"the check, {name_of(check)}, refused {written}, {unchanged}")
 
     def _written(self, contents: Contents, work: Work | None, state: dict[str, Any]) -> Written:
+        whole, added, earlier = self._profiles.shown()
         return Written(
             path=str(self.place),
             rows=contents.data.rows,
@@ -154,6 +168,9 @@ class Publication:
             files=self.output.paths(contents),
             skipped=self._skipped,
             seconds=time.monotonic() - self._started,
+            profile=whole,
+            added_profile=added,
+            earlier_profile=earlier,
         )
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from sparkflow.profiles.profile import Profile
+
 
 @dataclass(frozen=True, repr=False)
 class Written:
@@ -19,6 +21,10 @@ class Written:
     files: list[str]  # the paths of the whole output's data files
     skipped: bool  # whether the output had this batch already
     seconds: float
+    # With `profile=True`:
+    profile: Profile | None = None  # of the whole output
+    added_profile: Profile | None = None  # of the rows that this write adds to it
+    earlier_profile: Profile | None = None  # of the output before this write, if it had one
 
     def __repr__(self) -> str:
         holds = f"{counted(self.rows, 'row')} in {counted(len(self.files), 'file')}"

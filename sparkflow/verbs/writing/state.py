@@ -48,7 +48,7 @@ class State:
                 f"state is {given!r}; expected a dict of resources by keyword, such as "
                 "{'counts': counts}"
             )
-        self._handles, self._df, self._place = dict(given), df, place
+        self._handles, self._df, self.place = dict(given), df, place
         self.resources = {keyword: driver_copy_of(handle) for keyword, handle in given.items()}
         require_distinct(self.resources)
         for resource in (held := list(self.resources.values())):
@@ -84,7 +84,7 @@ class State:
 
     def require_replaceable(self) -> None:
         """Raise if a resource holds anything but its starting value, or a state of this output."""
-        own = START.output, outputs.name_of(self._place)
+        own = START.output, outputs.name_of(self.place)
         for keyword, resource in self.resources.items():
             with resource.lock:
                 resource.current()
@@ -95,16 +95,16 @@ class State:
                 )
                 raise BadValueError(
                     f"{resource.spec.what}, which is {keyword!r} in state, holds {held}. A write "
-                    f"leaves in it only the state of {self._place}, so that would be lost; pass "
+                    f"leaves in it only the state of {self.place}, so that would be lost; pass "
                     "another resource, or call reset() on this one before the map"
                 )
 
     def require_fit(self, base: Commit, allow_pickle: bool) -> None:
         """Raise unless an append can go on from the state of a commit."""
-        saved = StoredState(self._place, base).values
+        saved = StoredState(self.place, base).values
         if base.contents is not None and saved.keys() != self.resources.keys():
             raise BadValueError(
-                f"{self._place} has the state {sorted(saved)}, and this append has "
+                f"{self.place} has the state {sorted(saved)}, and this append has "
                 f"{sorted(self.resources)}. The state describes all of an output's rows, so pass "
                 "the same keywords, or use mode='overwrite'"
             )
@@ -113,7 +113,7 @@ class State:
             rule, theirs = resource.spec.layout.rule, each.fields.get("merge")
             if theirs != rule.stored:
                 raise BadValueError(
-                    f"{self._place} has {keyword!r} with merge={theirs!r}, but "
+                    f"{self.place} has {keyword!r} with merge={theirs!r}, but "
                     f"{resource.spec.what} has merge={rule.stored!r}. One rule has to cover all of "
                     "an output's rows, so declare the same, or use mode='overwrite'"
                 )
@@ -127,7 +127,7 @@ class State:
 
     def stored(self, base: Commit) -> Values:
         """The values in a commit. They are read only for a resource that does not hold them."""
-        stored, values = StoredState(self._place, base), Values()
+        stored, values = StoredState(self.place, base), Values()
         for keyword, saved in stored.values.items():
             resource = self.resources[keyword]
             with resource.lock:
@@ -140,7 +140,7 @@ class State:
 
     def require_intact(self, base: Commit) -> None:
         """Raise unless `sf.load` could read the files of a commit."""
-        StoredState(self._place, base).require_intact()
+        StoredState(self.place, base).require_intact()
 
     def merged(self, values: Values, changes: list[Changes]) -> Values:
         """Some values with the changes of several maps, in order."""
@@ -184,7 +184,7 @@ class State:
     def keep(self, values: Values, commit: Commit) -> None:
         """Put the values of a commit in the resources, which then have their phases' writes."""
         assert commit.contents is not None
-        source, batches = StoredState(self._place, commit).source, commit.contents.batches
+        source, batches = StoredState(self.place, commit).source, commit.contents.batches
 
         def then(resource: DriverCopy) -> Iterator[Action]:
             yield functools.partial(resource.came_from, source, lent=True)

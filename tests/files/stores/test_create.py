@@ -50,6 +50,16 @@ def test_only_the_first_call_makes_the_file(folder):
     assert contents(folder) == {"x": b"1"}
 
 
+def test_replacing_gives_the_new_contents_or_raises(folder):
+    (folder / "x").replace(b"1")
+    if is_refused := folder.given.startswith("hdfs:"):
+        with pytest.raises(sf.SparkflowError, match="cannot replace"):
+            (folder / "x").replace(b"2")
+    else:
+        (folder / "x").replace(b"2")
+    assert contents(folder) == {"x": b"1" if is_refused else b"2"}
+
+
 def test_each_name_has_one_winner(folder):
     def race(writer):
         return [(folder / f"{name}").create(b"%d" % writer) for name in range(10)]

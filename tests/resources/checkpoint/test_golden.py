@@ -47,6 +47,7 @@ def test_contents(golden):
     # A sharded table needs format 2, whose golden checkpoint is in tests/sharded.
     # The statistics need format 3, whose golden checkpoint is in tests/statistics.
     kinds = set(KINDS) - {"Table", "ShardedTable", "Moments", "Quantiles", "Distinct", "TopK"}
+    kinds.remove("Sample")  # which needs format 6
     assert {type(found).__name__ for found in golden.values()} == kinds
 
 

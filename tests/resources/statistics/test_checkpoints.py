@@ -57,7 +57,7 @@ def test_saved_statistics_give_their_values_and_go_on(way, tmp_path):
         sf.Checkpoint(**found).restore(GOLDEN / "format3")
     elif way == "save again":
         path = Path(sf.Checkpoint(**found).save(tmp_path / "ckpt"))
-        assert read_manifest(path)["version"] == 5
+        assert read_manifest(path)["version"] == 6
         found = sf.load(path)
     values = {keyword: statistic.value for keyword, statistic in found.items()}
     assert list(values["moments"].values()) == [2, 1, 2.0**62, 2, 2**62, 2**62 + 2]

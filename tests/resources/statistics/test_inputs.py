@@ -185,7 +185,7 @@ def test_a_buffer_that_is_filled_again_was_copied():
         (lambda **name: sf.Moments(2, **name), [1, 2], 1, "shape"),
         (sf.Quantiles, 1, np.array([2**63], np.uint64), "overflows int64"),
         (sf.Quantiles, 0.5, [2**60 + 1], "exactly"),
-        (sf.Quantiles, 1, datetime.date.min, "type date"),
+        (sf.Quantiles, 1, datetime.date.min, "date32.* and int64"),
         (sf.Distinct, 1, [1, "a"], "of one type"),
         (sf.Distinct, 1, {"a": 1}, "struct"),
         (sf.Distinct, 1, ("a", "b"), "tuple"),
