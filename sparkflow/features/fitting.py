@@ -200,7 +200,8 @@ def _target_mean(step: TargetMean, scan: Scan, what: str) -> Finish:
         if overall is None:
             return learned
         others = 1 - np.eye(folds.FOLDS)
-        priors = _smoothed(others @ overall.value, prior, 0)
+        sums, counts = (others @ overall.value).T
+        priors = sums / np.where(counts > 0, counts, np.nan)  # a lone fold has no other to go by
         folded = _smoothed(others @ pairs[order], priors, step.smoothing)
         return learned, Folded(step.target, folded, priors)
 

@@ -1,9 +1,10 @@
 """The folds by which `TargetMean` keeps a row's own target from it.
 
-The fit and every later action each read the frame anew, perhaps in another order, so a fold cannot
-go by a row's place. Nor can it be a hash alone, since equal rows would then share a fold, and
-leaving all of them out gives their target away. So rows with the same keys and targets are dealt
-to the folds in turn. Whichever of them gets which fold, the folds' totals are the same.
+A row's fold has to tell nothing about its target. If equal rows shared a fold, or were spread
+evenly over the folds, the totals of the other four would give the target away. On Spark, the fit
+and every later action each read the frame anew, perhaps in another order, so a fold cannot go by a
+row's place. There the rows with the same keys and targets are numbered, and the number is hashed
+with them. Whichever of them gets which number, the folds' totals are the same.
 """
 
 from __future__ import annotations
@@ -19,7 +20,6 @@ from pyspark.sql import functions as sql
 from sparkflow.arrays.columns import frames
 from sparkflow.engines.frame import Frame, Source
 from sparkflow.engines.spark import wire
-from sparkflow.tasks.grouping import groups, normal_key
 
 FOLDS = 5
 FOLD = f"fold_{uuid.uuid4().hex}"  # the name of a column that no frame has
@@ -28,16 +28,9 @@ _HASHABLE = (*wire.FIXED, types.StringType, types.BinaryType)
 
 def with_folds(frame: Frame, names: Sequence[str], asker: str) -> Source:
     """A frame plus each row's `FOLD`, given all the columns of keys and targets."""
-    places = list(dict.fromkeys(frame.find(name, asker) for name in names))
     if isinstance(frame.source, DataFrame):
-        return _on_spark(frame.source, places)
-    folds = np.zeros(len(frame.source), np.int64)
-    if len(folds):
-        random = np.random.default_rng(0)
-        mixed = random.permutation(len(folds))
-        order, starts = groups([normal_key(column.take(mixed)) for column in frame.arrays(places)])
-        turns = np.repeat(random.integers(FOLDS, size=len(starts)), np.diff([*starts, len(folds)]))
-        folds[mixed[order]] = (turns + np.arange(len(folds))) % FOLDS
+        return _on_spark(frame.source, list(dict.fromkeys(frame.find(n, asker) for n in names)))
+    folds = np.random.default_rng(0).permutation(len(frame.source)) % FOLDS
     added = pa.field(FOLD, pa.int64()), pa.chunked_array([folds])
     return frames.build(frame.source, [*range(len(frame.names)), added], len(folds), same_rows=True)
 
@@ -55,8 +48,8 @@ def _on_spark(df: DataFrame, places: list[int]) -> DataFrame:
     turn = sql.row_number().over(
         Window.partitionBy(*alike).orderBy(sql.xxhash64(*hashable, *alike))
     )
-    first = sql.pmod(sql.xxhash64(*alike), sql.lit(FOLDS))
-    return plain.select("*", (first + turn) % FOLDS).toDF(*df.columns, FOLD)
+    fold = sql.pmod(sql.xxhash64(*alike, turn), sql.lit(FOLDS))
+    return plain.select("*", fold).toDF(*df.columns, FOLD)
 
 
 def without_folds(frame: Frame) -> Source:

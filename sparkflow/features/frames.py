@@ -161,7 +161,7 @@ def _folded(step: Learned, frame: Frame, what: str, folded: Folded) -> _Output:
     def apply(fold: pa.Array, *blocks: pa.Array) -> pa.Array:
         keys = source.keys(what, *blocks)
         found = means.lookup(keys)[np.arange(len(keys)), fold.to_numpy()]
-        return pa.array(found, mask=null_mask(keys))
+        return pa.array(found, mask=np.isnan(found) | np.asarray(keys.is_null()))
 
     return _Output(
         (Column.find(frame, folds.FOLD, what, "int"), *source.columns), pa.float64(), apply

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkflow.arrays.columns import frames
 from sparkflow.arrays.keys import strings
 from sparkflow.engines.frame import Frame
 from sparkflow.errors import CastError
@@ -50,6 +51,8 @@ class KeyColumns:
         nested = nested and not is_tuple and pattern is None
         listed = [names] if isinstance(names, str) else names
         columns = tuple(Column.find(frame, name, step, *choices, nested=nested) for name in listed)
+        for column in columns:
+            _require_whole_digits(frame, column, step)
         null_depth = None if missing is None else columns[0].depth
         return cls(
             KeyForm(tuple(c.holds for c in columns), is_tuple, null_depth, pattern, lower), columns
@@ -131,13 +134,28 @@ class KeyColumns:
         ]
         if self.form.null_depth is not None:
             texts = [text.fill_null(NULL) for text in texts]
-        return pc.binary_join_element_wise(*texts, nothing)
+        joined: pa.Array = pc.binary_join_element_wise(*texts, nothing)
+        return joined
+
+
+def _require_whole_digits(frame: Frame, column: Column, step: str) -> None:
+    """pandas makes floats of integers that have a gap, and large ones then run together."""
+    if not (frames.is_pandas(frame.source) and column.type == pa.float64()):
+        return
+    (values,) = frame.arrays([frame.find(column.name, step)])
+    sizes = np.abs(values.drop_null().to_numpy())
+    if values.null_count and ((sizes >= 2**53) & (sizes <= 2**64)).any():
+        raise CastError(
+            f"{step} cannot tell the keys of column {column.name!r} apart, because pandas has made "
+            'floats of its integers past 2**53; read it with the dtype "Int64"'
+        )
 
 
 def _lowered(texts: pa.Array) -> pa.Array:
     """By Python's rules, from which Arrow's differ outside ASCII."""
     if not pc.string_is_ascii(texts).false_count:
-        return pc.ascii_lower(texts).cast(_TEXT)
+        lowered: pa.Array = pc.ascii_lower(texts)
+        return lowered.cast(_TEXT)
     coded = texts.dictionary_encode()
     return pa.array(list(map(str.lower, coded.dictionary.to_pylist())), _TEXT).take(coded.indices)
 
@@ -149,7 +167,8 @@ def _hex(values: pa.Array) -> pa.Array:
         pa.py_buffer(_HEX[data[offsets[0] : offsets[-1]]]),
     )
     texts = pa.Array.from_buffers(_TEXT, len(values), [None, *own])
-    return pc.if_else(values.is_valid(), texts, None)
+    texts = pc.if_else(values.is_valid(), texts, None)
+    return texts
 
 
 def _integers(values: pa.Array, kind: str) -> pa.Array | None:

@@ -43,7 +43,7 @@ class Transform:
         return iter(self._steps)
 
     def __getitem__(self, output: str) -> SimpleNamespace:
-        """A copy of what the step of an output learned.
+        """What the step of an output learned. To change that does not change the transform.
 
         An `Index` has `tokens` and `num_ids`, a `Standardize` has `mean` and `std`, a `Bucketize`
         has `boundaries`, and a `TargetMean` has `means`, by key, and `prior`.

@@ -34,29 +34,35 @@ def _kolmogorov_smirnov(a: Entries, b: Entries) -> float:
 
 
 def _total_variation(a: Sketches, a_count: int, b: Sketches, b_count: int) -> float:
-    """Frequent values count by `top`, and the tallies' common sample stands for all the others."""
-    tallies, totals = [a["tally"], b["tally"]], [a_count, b_count]
-    if all(tally["count"].sum() == total for tally, total in zip(tallies, totals, strict=True)):
-        hashes = np.union1d(*(tally["hash"] for tally in tallies))  # each has all its values
-        shares = [counts_of(hashes, t) / total for t, total in zip(tallies, totals, strict=True)]
-    else:
-        tops = [_hashed(a["top"]), _hashed(b["top"])]
-        frequent = np.union1d(*(top["hash"][top["count"] > top["error"].sum()] for top in tops))
-        sample = np.setdiff1d(TALLY.merged(tallies, "")["hash"], frequent)
-        shares = [
-            _shares(counts_of(frequent, top), counts_of(sample, tally), total, side)
-            for side, (top, tally, total) in enumerate(zip(tops, tallies, totals, strict=True))
-        ]
-    return min(float(np.abs(shares[0] - shares[1]).sum() / 2), 1.0)
+    """Half the sum of the differences between the values' shares.
+
+    `top` proves a part of each frequent value to be common to both sides, and a part to differ.
+    Only the rest is estimated, from the tallies' common sample, so no one value weighs much there.
+    """
+    tallies, totals = [a["tally"], b["tally"]], np.array([[a_count], [b_count]])
+
+    def shares(hashes: Array, sides: list[Entries]) -> Array:
+        return np.asarray([counts_of(hashes, side) for side in sides] / totals)
+
+    if [tally["count"].sum() for tally in tallies] == [a_count, b_count]:  # they have every value
+        exact = shares(np.union1d(*(tally["hash"] for tally in tallies)), tallies)
+        return min(float(np.abs(exact[0] - exact[1]).sum() / 2), 1.0)
+    tops = [_hashed(a["top"]), _hashed(b["top"])]
+    errors = np.array([[top["error"].sum()] for top in tops]) / totals
+
+    def proved(hashes: Array) -> tuple[float, float]:
+        least = shares(hashes, tops)
+        return 2 * least.min(axis=0).sum(), np.maximum(least - (least + errors)[::-1], 0).sum()
+
+    common, different = proved(np.union1d(*(top["hash"] for top in tops)))
+    sample = TALLY.merged(tallies, "")["hash"]
+    sampled, (sampled_common, sampled_different) = shares(sample, tallies), proved(sample)
+    rest = sampled.sum() - sampled_common - sampled_different
+    differing = np.abs(sampled[0] - sampled[1]).sum() - sampled_different
+    estimated = (2 - common - different) * differing / rest if rest > 1e-15 else 0
+    return float(np.clip((different + estimated) / 2, 0, 1))
 
 
 def _hashed(top: Entries) -> Entries:
     hashes = pa.array(TALLY.hashes(top.rows.column("key")))
     return Entries(top.rows.append_column("hash", hashes), top.lengths)
-
-
-def _shares(frequent: Array, sampled: Array, total: int, side: int) -> Array:
-    """They add up to 1. A rest that the sample has missed is taken for values of one side alone."""
-    rest, missed = total - frequent.sum(), np.zeros(2)
-    missed[side] = 0 if sampled.any() else rest
-    return np.concatenate([frequent, sampled * (rest / max(sampled.sum(), 1)), missed]) / total

@@ -122,4 +122,5 @@ def shortened(keys: pa.Array) -> pa.Array:
         return keys
     wholes = (key.as_py() for key in keys.filter(is_long))
     cut = [whole[:LONGEST] + hashlib.sha256(whole).digest()[:16] for whole in wholes]
-    return pc.replace_with_mask(keys, is_long, pa.array(cut, pa.binary()))
+    short: pa.Array = pc.replace_with_mask(keys, is_long, pa.array(cut, pa.binary()))
+    return short

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from sparkflow.errors import BadValueError, CastError
 from sparkflow.profiles import sketches
-from sparkflow.profiles.kinds import FLOAT, INTEGER, KINDS, VOID, Figures, Kind
+from sparkflow.profiles.kinds import FLOAT, INTEGER, KINDS, Figures, Kind
 from sparkflow.profiles.sketches import Sketches
 from sparkflow.resources.statistics.base import Entries
 from sparkflow.resources.statistics.topk import TopKRule
@@ -56,8 +56,8 @@ def _alike(a: Summary, b: Summary, what: str) -> tuple[Summary, Summary]:
     if a.type == b.type:
         return a, b
     kinds = {a.kind, b.kind}
-    if VOID in kinds:
-        typed = b if a.kind == VOID else a
+    if not (a.count + a.nans and b.count + b.nans) or kinds == {KINDS["collection"]}:
+        typed = max(a, b, key=lambda each: (each.count + each.nans > 0, "void" not in each.type))
         name, kind = typed.type, typed.kind
     elif kinds <= {INTEGER, FLOAT} and "interval" not in a.type + b.type:
         name, kind = ("double", FLOAT) if FLOAT in kinds else ("bigint", INTEGER)
@@ -76,7 +76,7 @@ def _alike(a: Summary, b: Summary, what: str) -> tuple[Summary, Summary]:
 
 
 def _converted(summary: Summary, name: str, kind: Kind) -> Summary:
-    held = kind.empty | summary.sketches
+    held = summary.sketches if summary.count else kind.empty
     cast = {
         key: Entries(own.rows.cast(kind.empty[key].rows.schema), own.lengths)
         for key, own in held.items()

@@ -127,6 +127,10 @@ def test_what_pandas_makes_of_keys_with_gaps():
         for data in pd.DataFrame({name: [value]}), {name: value}:
             with pytest.raises(sf.SparkflowError, match="step 'id'"):
                 fit({"id": Index(name)}, train).transform(data)
+    ids = [2**53, 2**53 + 1, None]
+    with pytest.raises(sf.SparkflowError, match="Int64"):
+        fit({"id": Index("n")}, pd.DataFrame({"n": ids}))
+    assert fit({"id": Index("n")}, pd.DataFrame({"n": ids}, dtype="Int64"))["id"].tokens == ids[:2]
 
 
 def test_text_agrees_with_scikit_learn():

@@ -45,7 +45,18 @@ def test_no_row_sees_its_own_target_and_equal_rows_keep_their_signal(engine):
     assert [fitted["unique"].means[n] for n in range(600)] == targets
     frame = engine.frame("k long, z long", [(k, z) for _, k, _, z in rows])
     _, result = fit_transform({"mean": steps["k"]}, frame)
-    assert {(k, round(mean, 9)) for k, _, mean in engine.rows(result)} == {(0, 0.2), (1, 0.8)}
+    assert all(abs(mean - (0.2, 0.8)[k]) < 0.06 for k, _, mean in engine.rows(result))
+    _, alone = fit_transform({"mean": steps["k"]}, engine.frame("k long, z long", [(1, 1)]))
+    assert pd.isna(engine.rows(alone)[0][2])
+
+
+@pytest.mark.contract
+def test_keys_that_repeat_tell_nothing_of_a_random_target(engine):
+    rows = enumerate(np.random.default_rng(0).integers(2, size=6000).tolist())
+    frame = engine.frame("k long, y long", [(n // 5, y) for n, y in rows])
+    _, result = fit_transform({"mean": TargetMean("k", "y")}, frame)
+    found = pd.DataFrame(engine.rows(result), columns=engine.names(result))
+    assert abs(found["mean"].corr(found.y)) < 0.06
 
 
 class Spy(Estimator, Transformer):

@@ -50,7 +50,8 @@ def assert_describes(found, series):
     assert all(0 <= counts[value] - count <= slack for value, count in found["top"])
     assert all(n - count <= slack for n, (_, count) in zip(counts, found["top"], strict=False))
     if "lengths" in found:
-        return assert_describes(found["lengths"], series.str.len())
+        assert_describes(found["lengths"], series.str.len())
+        return
     assert (found["min"], found["max"]) == (values.min(), values.max())
     shares, quantiles = map(list, zip(*found["quantiles"].items(), strict=True))
     ordered = np.sort(values.to_numpy())
@@ -100,12 +101,17 @@ def test_under_any_partitioning(seed, rows):
         (lambda r: r.integers(0, 8000, 200_000), lambda r: r.integers(0, 8000, 100_000)),
         (lambda r: r.integers(0, 8000, 200_000), lambda r: r.integers(4000, 9000, 100_000)),
         (lambda r: r.integers(0, 20, 100), lambda r: r.zipf(1.1, 100_000)),
+        (lambda r: np.arange(5000), lambda r: np.arange(5000)),
+        (lambda r: np.arange(4000, 5000), lambda r: np.arange(5000)),
+        (lambda r: np.arange(45_000) // 50, lambda r: np.r_[np.arange(75_000) // 50, 2000:7000]),
     ],
 )
-def test_the_distance_of_strings_that_are_too_many_to_count(now, then):
+@pytest.mark.parametrize("top_k", [10, 100])
+def test_the_distance_of_strings_that_are_too_many_to_count(now, then, top_k):
     random = np.random.default_rng(0)
     columns = [pd.Series(draw(random)).astype(str) for draw in (now, then)]
-    ours, earlier = (sf.profile(column.to_frame("s")) for column in columns)
+    ours = sf.profile(columns[0].to_frame("s"), top_k=top_k)
+    earlier = sf.profile(columns[1].to_frame("s"))
     assert ours.compare(earlier).distance["s"] == pytest.approx(total_variation(*columns), abs=0.03)
     assert ours.compare(ours).distance["s"] == 0
 
@@ -157,6 +163,10 @@ def test_merging_what_pandas_makes_of_one_column():
     merged = functools.reduce(sf.Profile.merge, others, first)
     assert (merged["x"]["top"], merged["x"]["nulls"], merged["x"]["distinct"]) == ([(2, 2)], 3, 2)
     assert (first.rows, merged.rows, merged.to_pandas().type["x"]) == (2, 6, "double")
+    for full, hollow in (["a"], [np.nan]), ([[1]], [[]]):
+        full, hollow = (sf.profile(pd.DataFrame({"x": part})) for part in (full, hollow))
+        for both in full.merge(hollow), hollow.merge(full):
+            assert (both.rows, both.to_pandas().type["x"]) == (2, full.to_pandas().type["x"])
     for other, message in [
         (sf.profile(pa.table({"x": ["1"]})), "is double in one profile and string"),
         (sf.profile(pa.table({"x": [2**53 + 1]})), r"past 2\*\*53"),
