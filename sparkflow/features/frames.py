@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from sparkflow.features.key_columns import KeyColumns
 from sparkflow.features.learned import Buckets, Ids, Learned, Means, Scale
 from sparkflow.features.steps import called
 from sparkflow.files.manifest import Fields
-from sparkflow.resources.statistics.inputs import with_elements
+from sparkflow.resources.statistics.inputs import to_column, with_elements
 from sparkflow.resources.tables.static import HashTable
 from sparkflow.resources.tables.vocabulary import Vocabulary
 from sparkflow.verbs.map import map_blocks
@@ -68,6 +68,8 @@ def transform(
         else _folded(step, frame, called(name, step.kind), folded[name])
         for name, step in steps.items()
     }
+    if for_mllib:
+        outputs = {name: _as_category(o) if o.attribute else o for name, o in outputs.items()}
     appliers = {name: (output.columns, output.apply) for name, output in outputs.items()}
 
     def transform_features(**blocks: pa.Array) -> dict[str, pa.Array | Array]:
@@ -83,6 +85,14 @@ def transform(
         schema.add(name, to_spark(output.type), metadata=known or None)
     mapped = map_blocks(transform_features, frame.source, feed_dict=fed, schema=schema)
     return folds.without_folds(frame_of(mapped)) if folded else mapped
+
+
+def _as_category(output: _Output) -> _Output:
+    """`VectorAssembler` heeds the metadata only of doubles."""
+    apply = output.apply
+    return replace(
+        output, type=pa.float64(), apply=lambda *blocks: to_column(apply(*blocks), "").cast("f8")
+    )
 
 
 def _looked_up(table: Vocabulary | HashTable, keys: pa.Array) -> pa.Array:

@@ -167,8 +167,8 @@ def _hex(values: pa.Array) -> pa.Array:
         pa.py_buffer(_HEX[data[offsets[0] : offsets[-1]]]),
     )
     texts = pa.Array.from_buffers(_TEXT, len(values), [None, *own])
-    texts = pc.if_else(values.is_valid(), texts, None)
-    return texts
+    with_nulls: pa.Array = pc.if_else(values.is_valid(), texts, None)
+    return with_nulls
 
 
 def _integers(values: pa.Array, kind: str) -> pa.Array | None:

@@ -12,6 +12,7 @@ import sparkflow as sf
 from sparkflow.features import Bucketize, Index, Standardize, TargetMean
 from tests import LONG
 from tests.examples.test_text_examples import load
+from tests.features import test_keys
 from tests.support import engines
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -99,6 +100,7 @@ def test_cross_validation_chooses_a_pipeline_s_steps_and_is_saved(any_spark, tmp
 @pytest.mark.once
 def test_stages_that_an_earlier_release_saved(spark):
     assert sf.ml.Features.load(str(GOLDEN / "estimator1")).getSteps() == STEPS
+    assert sf.ml.Features.load(str(GOLDEN / "estimator2")).getSteps() == test_keys.STEPS
     model = sf.ml.FeaturesModel.load(str(GOLDEN / "model1"))
     found = model.fitted.transform({"city": "c0", "x": 256})
     assert (found["id"], found["bin"]) == (3, 1)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pyspark.ml import Estimator, Pipeline, Transformer, feature
+from pyspark.ml import Estimator, Pipeline, PipelineModel, feature
 from pyspark.ml.regression import DecisionTreeRegressor
 
 import sparkflow as sf
@@ -59,15 +59,12 @@ def test_keys_that_repeat_tell_nothing_of_a_random_target(engine):
     assert abs(found["mean"].corr(found.y)) < 0.06
 
 
-class Spy(Estimator, Transformer):
+class Spy(Estimator):
     """Keeps the rows that it is trained on."""
 
     def _fit(self, dataset):
         self.seen = dataset.toPandas()
-        return self
-
-    def _transform(self, dataset):
-        return dataset
+        return PipelineModel([])
 
 
 @pytest.mark.classic
