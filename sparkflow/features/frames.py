@@ -1,11 +1,15 @@
-"""Applying what was learned to a frame, in one map. `learned.py` does the same to one record."""
+"""Applying what was learned to a frame, in one map. `learned.py` does the same to one record.
+
+An update stores a digest of the mapped function: the names of the closures here, and what they
+hold. A change to either would have it take a saved transform for another.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +26,7 @@ from sparkflow.features.columns import Column, elements, floats, matrix
 from sparkflow.features.key_columns import KeyColumns
 from sparkflow.features.learned import Buckets, Ids, Learned, Means, Scale
 from sparkflow.features.steps import called
-from sparkflow.files.manifest import Fields
-from sparkflow.resources.statistics.inputs import to_column, with_elements
+from sparkflow.resources.statistics.inputs import with_elements
 from sparkflow.resources.tables.static import HashTable
 from sparkflow.resources.tables.vocabulary import Vocabulary
 from sparkflow.verbs.map import map_blocks
@@ -38,14 +41,23 @@ class Folded:
     priors: Array
 
 
+Blocks: TypeAlias = Mapping[str, pa.Array]
+
+
 @dataclass(frozen=True)
 class _Output:
-    """`apply` holds its keys in a resource, so an executor gets them once for all its workers."""
+    """`apply` holds its keys in a resource, so an executor gets them once for all its workers.
 
-    columns: tuple[Column, ...]
+    It gets the block of a `column`, or what a function makes of all the blocks.
+    """
+
+    column: str | Callable[[Blocks], Any]
     type: pa.DataType
-    apply: Callable[..., pa.Array | Array]
-    attribute: Callable[[], Fields] | None = None  # what MLlib should know of it
+    apply: Callable[[Any], pa.Array | Array]
+
+    def of(self, blocks: Blocks) -> pa.Array | Array:
+        column = self.column
+        return self.apply(blocks[column] if isinstance(column, str) else column(blocks))
 
 
 def transform(
@@ -68,31 +80,45 @@ def transform(
         else _folded(step, frame, called(name, step.kind), folded[name])
         for name, step in steps.items()
     }
-    if for_mllib:
-        outputs = {name: _as_category(o) if o.attribute else o for name, o in outputs.items()}
-    appliers = {name: (output.columns, output.apply) for name, output in outputs.items()}
+    categories = {
+        name: {"ml_attr": attribute | {"name": name}}
+        for name, output in outputs.items()
+        if for_mllib and output.type == pa.int64() and (attribute := attributes.of(steps[name]))
+    }
+    outputs |= {name: _as_doubles(outputs[name]) for name in categories}
 
     def transform_features(**blocks: pa.Array) -> dict[str, pa.Array | Array]:
-        return {
-            name: apply(*(column.taken(blocks[column.name]) for column in columns))
-            for name, (columns, apply) in appliers.items()
-        }
+        return {name: output.of(blocks) for name, output in outputs.items()}
 
-    fed = {column.name: column.name for output in outputs.values() for column in output.columns}
+    taken = [name for step in steps.values() for name in step.columns] + [folds.FOLD] * bool(folded)
+    names = [frame.names[frame.find(name, "a step")] for name in taken]
     schema = StructType()
     for name, output in outputs.items():
-        known = output.attribute and for_mllib and {"ml_attr": output.attribute() | {"name": name}}
-        schema.add(name, to_spark(output.type), metadata=known or None)
+        schema.add(name, to_spark(output.type), metadata=categories.get(name))
+    fed = dict(zip(names, names, strict=True))
     mapped = map_blocks(transform_features, frame.source, feed_dict=fed, schema=schema)
     return folds.without_folds(frame_of(mapped)) if folded else mapped
 
 
-def _as_category(output: _Output) -> _Output:
-    """`VectorAssembler` heeds the metadata only of doubles."""
-    apply = output.apply
-    return replace(
-        output, type=pa.float64(), apply=lambda *blocks: to_column(apply(*blocks), "").cast("f8")
-    )
+def _as_doubles(output: _Output) -> _Output:
+    """`VectorAssembler` heeds the metadata only of those."""
+    return _Output(output.of, pa.float64(), lambda ids: ids.cast(pa.float64()))
+
+
+def _block(column: Column) -> str | Callable[[Blocks], pa.Array]:
+    is_typed = not pa.types.is_null(column.type)
+    return column.name if is_typed else lambda blocks: column.taken(blocks[column.name])
+
+
+def _keys(source: KeyColumns, what: str) -> str | Callable[[Blocks], pa.Array]:
+    first, form = source.columns[0], source.form
+    if form.ready and form.types == (first.holds,):
+        return _block(first)
+    return functools.partial(_made, source, what)
+
+
+def _made(source: KeyColumns, what: str, blocks: Blocks) -> pa.Array:
+    return source.keys(what, *(column.taken(blocks[column.name]) for column in source.columns))
 
 
 def _looked_up(table: Vocabulary | HashTable, keys: pa.Array) -> pa.Array:
@@ -103,13 +129,11 @@ def _ids(step: Ids, frame: Frame, what: str) -> _Output:
     source = KeyColumns.fitted(frame, step.columns, step.form, what, nested=True)
     vocabulary = Vocabulary(source.array(step.tokens), num_oov_buckets=step.num_oov_buckets)
 
-    def apply(*blocks: pa.Array) -> pa.Array:
-        keys = source.keys(what, *blocks)
+    def apply(keys: pa.Array) -> pa.Array:
         return with_elements(keys, _looked_up(vocabulary, elements(keys)))
 
     kind = functools.reduce(lambda inner, _: list_of(inner), range(source.depth), pa.int64())
-    attribute = None if source.depth else functools.partial(attributes.of_ids, step)
-    return _Output(source.columns, kind, apply, attribute)
+    return _Output(_keys(source, what), kind, apply)
 
 
 def _scale(step: Scale, frame: Frame, what: str) -> _Output:
@@ -137,8 +161,8 @@ def _scale(step: Scale, frame: Frame, what: str) -> _Output:
         return pa.array(scaled(floats(block)), from_pandas=True)
 
     if step.vector:
-        return _Output((column,), kind, vectors)
-    return _Output((column,), pa.float64(), numbers)
+        return _Output(_block(column), kind, vectors)
+    return _Output(_block(column), pa.float64(), numbers)
 
 
 def _buckets(step: Buckets, frame: Frame, what: str) -> _Output:
@@ -150,17 +174,13 @@ def _buckets(step: Buckets, frame: Frame, what: str) -> _Output:
         values = values if fill is None else np.where(np.isnan(values), fill, values)
         return pa.array(np.searchsorted(boundaries, values, side="right"), mask=np.isnan(values))
 
-    return _Output((column,), pa.int64(), apply, functools.partial(attributes.of_buckets, step))
+    return _Output(_block(column), pa.int64(), apply)
 
 
 def _means(step: Means, frame: Frame, what: str) -> _Output:
     source = KeyColumns.fitted(frame, step.columns, step.form, what)
     means = HashTable(source.array(step.keys), np.array(step.means), step.prior)
-
-    def apply(*blocks: pa.Array) -> pa.Array:
-        return _looked_up(means, source.keys(what, *blocks))
-
-    return _Output(source.columns, pa.float64(), apply)
+    return _Output(_keys(source, what), pa.float64(), lambda keys: _looked_up(means, keys))
 
 
 def _folded(step: Learned, frame: Frame, what: str, folded: Folded) -> _Output:
@@ -168,14 +188,12 @@ def _folded(step: Learned, frame: Frame, what: str, folded: Folded) -> _Output:
     source = KeyColumns.fitted(frame, step.columns, step.form, what)
     means = HashTable(source.array(step.keys), folded.means, folded.priors)
 
-    def apply(fold: pa.Array, *blocks: pa.Array) -> pa.Array:
-        keys = source.keys(what, *blocks)
-        found = means.lookup(keys)[np.arange(len(keys)), fold.to_numpy()]
+    def of_fold(blocks: Blocks) -> pa.Array:
+        keys = _made(source, what, blocks)
+        found = means.lookup(keys)[np.arange(len(keys)), blocks[folds.FOLD].to_numpy()]
         return pa.array(found, mask=np.isnan(found) | np.asarray(keys.is_null()))
 
-    return _Output(
-        (Column.find(frame, folds.FOLD, what, "int"), *source.columns), pa.float64(), apply
-    )
+    return _Output(of_fold, pa.float64(), lambda found: found)
 
 
 _OUTPUTS: dict[type, Callable[[Any, Frame, str], _Output]] = {

@@ -146,6 +146,7 @@ def test_every_statistic_whether_exact_or_compacted():
         (sf.Quantiles(error=0.2), pools),
         (sf.Distinct(0.1), pools + others),
         (sf.TopK(3, 8), pools + others),
+        (sf.Sample(5), pools + others),
     ]
     for statistic, own in cases:
         for pool in own:
@@ -198,7 +199,14 @@ def test_the_sample_has_exact_values():
     np.testing.assert_equal(found, expected)
     never = {"Table", "HashTable", "Vocabulary", "ShardedTable"}  # in `state`
     own = {name for name, kind in KINDS.items() if name in sf.__all__}
-    assert {type(each).__name__ for each in resources.values()} == own - never
+    assert {type(each).__name__ for each in resources.values()} == own - never - {"Sample"}
+
+
+def test_the_changes_of_a_sample_have_a_file_of_their_own():
+    resource = sf.Sample(2, seed=0)
+    data = pa.py_buffer(GOLDEN.with_name("sample.arrow").read_bytes())
+    changes = decoded(data, layouts_of({"it": resource}))[0]["it"]
+    assert after(resource, [changes]).value == [{"day": datetime.date(2020, 1, 2), "v": [1.5]}]
 
 
 def opened(data):

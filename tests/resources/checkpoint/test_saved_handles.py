@@ -82,12 +82,14 @@ def test_a_sample_of_everything_opens_and_saves_again(sample, monkeypatch, tmp_p
 
 
 def test_no_stored_byte_names_an_internal_module(tmp_path):
-    held = everything(tmp_path / "table")
+    held = everything(tmp_path / "table") | {"sample": sf.Sample(2)}
+    held["sample"].accumulate([{"a": 1}])
     assert {type(item).__name__ for item in held.values()} >= set(KINDS) - {"Table"}
     path = saved(held, tmp_path)
     assert not modules_in(tmp_path)
-    assert read_manifest(path)["version"] == 5
-    check(loaded(path))
+    assert read_manifest(path)["version"] == 6
+    check(again := loaded(path))
+    assert again["sample"].value == [{"a": 1}]
     holder = sf.Mergeable(dict, operator.or_)
     sf.Checkpoint(held=holder).restore(path, allow_pickle=True)
     check(holder.value)

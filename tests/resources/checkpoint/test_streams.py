@@ -100,7 +100,7 @@ def test_format_4(monkeypatch, tmp_path):
     assert job.run("2", "a", 9) == 9
     saved = read_manifest(sf.Checkpoint(total=job.total).save(tmp_path / "c"))
     golden = read_manifest(FORMAT_4)
-    assert (saved["version"], golden["version"]) == (5, 4)
+    assert (saved["version"], golden["version"]) == (6, 4)
     assert saved["resources"]["total"]["batches"] == golden["resources"]["total"]["batches"]
 
 
