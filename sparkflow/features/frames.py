@@ -187,10 +187,11 @@ def _folded(step: Learned, frame: Frame, what: str, folded: Folded) -> _Output:
     assert isinstance(step, Means)
     source = KeyColumns.fitted(frame, step.columns, step.form, what)
     means = HashTable(source.array(step.keys), folded.means, folded.priors)
+    fold = folds.FOLD  # a worker has another
 
     def of_fold(blocks: Blocks) -> pa.Array:
         keys = _made(source, what, blocks)
-        found = means.lookup(keys)[np.arange(len(keys)), blocks[folds.FOLD].to_numpy()]
+        found = means.lookup(keys)[np.arange(len(keys)), blocks[fold].to_numpy()]
         return pa.array(found, mask=np.isnan(found) | np.asarray(keys.is_null()))
 
     return _Output(of_fold, pa.float64(), lambda found: found)

@@ -73,16 +73,18 @@ def test_every_type(engine):
 
 @pytest.mark.classic
 def test_the_types_that_only_spark_has(spark):
-    columns = ["null void", "make_ym_interval(id) months", "make_interval(id) span"]
+    columns = ["null void", "make_ym_interval(id) months"]
     columns += ["cast('a' as char(2)) padded", "cast(x'ff' as string) broken"]
     columns += ["make_date(12000, 1, 1) far", "named_struct('a', id, 'a', 2) twice"]
-    columns += [] if spark.version < "4" else ["parse_json('1') any", "collate('a', 'UNICODE') u"]
+    if spark.version >= "4":  # before that, PySpark has no schema for a calendar interval
+        columns += ["make_interval(id) span", "parse_json('1') any", "collate('a', 'UNICODE') u"]
     frame = spark.range(0, 2, 1, 1).selectExpr(*columns)
     with pytest.raises(sf.SparkflowError, match="ambiguous"):
         sf.profile(frame)
     profile = sf.profile(frame.drop("twice"))
     assert (profile["void"], profile["months"]["max"]) == ({"count": 0, "nulls": 2}, 12)
-    assert (profile["span"]["distinct"], profile["broken"]["top"]) == (2, [("\ufffd", 2)])
+    assert profile["broken"]["top"] == [("\ufffd", 2)]
+    assert spark.version < "4" or profile["span"]["distinct"] == 2
     assert profile["far"]["max"] == np.datetime64("12000-01-01")
     assert all(profile[name]["count"] == 2 for name in profile.columns[1:])
     assert "12000-01-01" in profile._repr_html_()

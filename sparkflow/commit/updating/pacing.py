@@ -55,7 +55,7 @@ class Pacer:
                 # The first call may load a model, and short pieces would only load it more often.
                 self._latest = min(self._latest, took)
                 deadline = now - self._latest + self._seconds
-            else:
+            elif batch.num_rows >= self._unit:  # fewer may only have waited for their block
                 self._learn(batch.num_rows, took)
             size = self._size
             if now + self._latest > deadline and not (size := (first - self.position) % self._unit):

@@ -58,6 +58,11 @@ def test_a_piece_ends_only_after_a_whole_block(clock):
     assert all(sum(slices) % 96 == 0 for _, slices in pieces[:-1])
 
 
+def test_rows_that_wait_for_their_block_are_not_taken_for_quick_ones(clock):
+    pieces = run(clock, 30_000, [step(96)], lambda rows: rows // 96 * 20)
+    assert max(size for _, slices in pieces for size in slices) == 96
+
+
 def test_the_fixed_cost_of_a_block_does_not_shrink_it_to_a_row(clock):
     pieces = run(clock, 100_000, [step(1), step(None)], lambda rows: 20 + rows * 1e-4)
     assert sum(len(slices) for _, slices in pieces) < 20
