@@ -40,7 +40,12 @@ def parquet_sums() -> None:
         "sf.read_parquet": lambda: sf.read_parquet(spark(), path).columns,
         "spark.read.parquet": lambda: spark().read.parquet(path).columns,
     }
-    compare("opening the files", opening)
+    compare("opening the files", opening, repeats=15)
+    whole = {
+        "sparkflow": lambda: _sums(sf.read_parquet(spark(), path)),
+        "df.agg": lambda: list(spark().read.parquet(path).agg(*map(F.sum, "abcd")).first()),
+    }
+    compare("opening and summing", whole, repeats=9, same=np.testing.assert_allclose)
 
 
 @workload
@@ -87,29 +92,6 @@ def parquet_probe() -> None:
         "JVM broadcast join": lambda: total(plain.join(F.broadcast(stored), "k", "left"), "y"),
     }
     compare("5M keys, 10M rows", contenders, repeats=3, same=np.testing.assert_allclose)
-
-
-@workload
-def parquet_tokens() -> None:
-    """Bring the counts of a million distinct tokens, in a column of 5 million, to the driver."""
-    random = np.random.default_rng(0)
-    numbers = np.concatenate([np.arange(10**6), random.zipf(1.2, 4 * 10**6) % 10**6])
-    words = pa.array(random.permutation(numbers)).cast(pa.string())
-    frame, plain = read_both_ways("tokens", 4, token=pc.binary_join_element_wise("w", words, ""))
-
-    def ours():
-        counts = sf.MutableHashTable(str, np.int64, 0, merge="sum")
-
-        def count(token: pa.Array) -> None:
-            counts.accumulate(token, 1)
-
-        return sf.reduce(counts, sf.map_blocks(count, frame))
-
-    def same(theirs, table):
-        assert dict(zip(*theirs.to_pydict().values(), strict=True)) == table.to_dict()
-
-    contenders = {"sparkflow": ours, "groupBy": lambda: _arrow(plain.groupBy("token").count())}
-    compare("5M tokens, 1M distinct", contenders, repeats=7, same=same)
 
 
 @workload

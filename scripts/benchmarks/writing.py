@@ -20,7 +20,7 @@ from pyspark.sql import functions as F
 import sparkflow as sf
 from benchmarks.harness import Peaks, compare, workload
 from benchmarks.local_spark import SCRATCH, apart, spark
-from benchmarks.writing_jobs import COMPRESSION, NARROW, SALES, SHOPS, TEXT, WIDE, Job, by_key
+from benchmarks.writing_jobs import COMPRESSION, KEYS, NARROW, SALES, SHOPS, TEXT, WIDE, Job, by_key
 from benchmarks.writing_peers import daft_ways, on_pyarrow
 
 _OUTPUTS = Path(SCRATCH.name, "outputs")
@@ -31,7 +31,10 @@ Way = Callable[[Job, Path, Path], np.ndarray]  # does a job from one folder to a
 def _scored(job: Job, source: Path, *, ordinary: bool, format: str = "parquet"):
     """The mapped frame, and the table that it fills."""
     read = sf.read_delta if format == "delta" else sf.read_parquet
-    frame = spark().read.parquet(str(source)) if ordinary else read(spark(), source)
+    return _score(job, spark().read.parquet(str(source)) if ordinary else read(spark(), source))
+
+
+def _score(job: Job, frame):
     kind, function = "long" if job.by_rows else "double", job.function
     totals = sf.MutableHashTable(int, int if job.by_rows else float, 0, merge="sum")
 
@@ -167,6 +170,30 @@ def write_wide() -> None:
 def write_text() -> None:
     """The same for 800,000 documents of 80 words, with a row function that counts the words."""
     _against_all(TEXT)
+
+
+def _chosen(job: Job, source: Path, target: Path, *, by_steps: bool) -> np.ndarray:
+    """Write some columns of nine rows in ten."""
+    names, least = ["id", "key", "score"], KEYS // 10
+    if by_steps:
+        mapped, totals = _score(job, sf.read_parquet(spark(), source).where(F.col("key") >= least))
+        written = sf.write(mapped.select(names), target, {"totals": totals})
+    else:
+        frame = sf.read_parquet(spark(), source, filters=[("key", ">=", least)])
+        mapped, totals = _score(job, frame)
+        written = sf.write(mapped, target, {"totals": totals}, columns=names)
+    return by_key(*written.state["totals"].export())
+
+
+@workload
+def write_steps() -> None:
+    """The narrow job, with a `where` before the map and a `select` after it."""
+    ways = {
+        "filters and columns": functools.partial(_chosen, by_steps=False),
+        "where and select": functools.partial(_chosen, by_steps=True),
+    }
+    contenders, small = _contenders(NARROW, ways, _input(NARROW)), _small(NARROW, ways)
+    compare("narrow", contenders, repeats=11, same=_same, tidy=_tidy, small=small)
 
 
 @workload

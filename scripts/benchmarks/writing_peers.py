@@ -22,7 +22,7 @@ _PROCESSES, _BLOCK = 2, 65_536
 
 
 @functools.cache
-def _import_daft():
+def import_daft():
     """Daft, which would otherwise report its import and every query over the network."""
     os.environ.update(
         DO_NOT_TRACK="1", SCARF_NO_ANALYTICS="1", DAFT_ANALYTICS_ENABLED="0", DAFT_PROGRESS_BAR="0"
@@ -47,7 +47,7 @@ def _on_daft(
     job: Job, source: Path, target: Path, *, held: bool = False, looped: bool = False
 ) -> np.ndarray:
     """The function runs once. The totals come from the `held` rows, or else from the new files."""
-    daft, function = _import_daft(), job.function
+    daft, function = import_daft(), job.function
     whole, double = daft.DataType.int64(), daft.DataType.float64()
     if looped:
         score = daft.func.batch(return_dtype=whole)(lambda c: list(map(function, c.to_pylist())))

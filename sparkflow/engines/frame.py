@@ -83,6 +83,11 @@ class Frame(ABC):
     @abstractmethod
     def __init__(self, cluster: Cluster, source: Source) -> None: ...
 
+    @property
+    def base(self) -> Source:
+        """The frame of which this only takes columns and rows, in the workers. Or else itself."""
+        return self.source
+
     def wrap(self, source: Source) -> Frame:
         """Another frame of the user's, on the same cluster."""
         return type(self)(self.cluster, source)

@@ -218,7 +218,7 @@ def _map(
         if grouping is None
         else _keyed(frame, fields, grouping.keys)
     )
-    before = origin_of(frame.source) or Origin((), None, None)
+    before = origin_of(frame.base) or Origin((), None, None)
     planner, own = Planner(source, task, columns, outputs, before.phase), None
     if written and not frame.streaming:
         own = Phase(cluster, planner.plan, task, resources, before.phase)

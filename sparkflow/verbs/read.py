@@ -14,7 +14,6 @@ from pyspark.sql.types import StructType
 
 from sparkflow.engines import runtime
 from sparkflow.engines.ownership import frame_of
-from sparkflow.engines.records import remember
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.delta.scan import TableScan, blank, unreadable
 from sparkflow.engines.spark.parquet import direct, listing, outputs
@@ -35,9 +34,10 @@ def read_parquet(
 ) -> DataFrame:
     """`spark.read.parquet` of a path or a list of paths, whose files verbs read in the workers.
 
-    The result is an ordinary DataFrame. A verb that is applied directly to it, or to maps of it,
-    has its Python workers read the columns that it needs, so no input row passes through the
-    JVM. Where their values might not be Spark's, it goes through the JVM and logs why.
+    The result is an ordinary DataFrame. A verb that is applied to it, to maps of it, or to a simple
+    `select` or `where` of either, has its Python workers read the columns that it needs, so no
+    input row passes through the JVM. Where their values might not be Spark's, it goes through the
+    JVM and logs why.
 
     `filters` is a list of `(column, operator, value)` that all have to hold, or a list of such
     lists of which one has to. The operators are `==`, `!=`, `<`, `<=`, `>`, `>=`, `in` and
@@ -73,7 +73,8 @@ def _read(
         return _filtered(rows, comparisons, names)
 
     first, scan = filtered(source), FolderScan(cluster, source, paths, comparisons)
-    return remember(listing.fixed(first, source, paths, scan.uris, filtered), direct.FileRows(scan))
+    frame = listing.fixed(first, source, paths, scan.uris, filtered)
+    return direct.declared(frame, direct.FileRows(scan))
 
 
 def read_delta(
@@ -118,7 +119,7 @@ def read_delta(
         _filtered(empty, comparisons, schema.names)
     scan = TableScan(cluster, spark, uri, snapshot, schema, comparisons)
     rows = _filtered(scan.rows(), comparisons, schema.names)
-    return remember(scan.fixed(rows), direct.FileRows(scan))
+    return direct.declared(scan.fixed(rows), direct.FileRows(scan))
 
 
 def _for_spark(place: Location, scheme: str | None) -> str:

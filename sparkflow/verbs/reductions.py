@@ -179,7 +179,7 @@ def aggregate(
     if not outputs:
         raise BadValueError(f"{merges.what} returned no outputs to aggregate")
     result = frame.aggregate(replace(task, carried=carried, outputs=tuple(outputs)), columns)
-    if (origin := origin_of(frame.source)) and origin.phase:
+    if (origin := origin_of(frame.base)) and origin.phase:
         frame.track(result, origin.phase)  # its workers may run that map, out of the plan's sight
     return result  # type: ignore[return-value]
 

@@ -13,7 +13,7 @@ import time
 import traceback
 from pathlib import Path
 
-from tests.chaos import events, sharded, statistics, unsteady
+from tests.chaos import events, parquet, sharded, statistics, unsteady
 from tests.chaos.functions import FunctionJob
 from tests.chaos.jobs import Job
 from tests.chaos.writes import WriteJob
@@ -49,6 +49,7 @@ PROFILES = {
 }
 FLAGS = {
     "parquet": "draw only Parquet inputs",
+    "steps": "draw only Parquet inputs, with where and select around each map",
     "sharded": "draw only sharded tables",
     "functions": "draw only function options",
     "statistics": "draw only statistics",
@@ -119,15 +120,16 @@ def profile_of(seed, arguments):
 
 
 def draw(spark, seed, arguments):
+    inputs = parquet.STEPPED if arguments.steps else parquet.INPUTS if arguments.parquet else ()
     if arguments.write:
-        return WriteJob(spark, seed, arguments.parquet)
+        return WriteJob(spark, seed, inputs)
     kind = KINDS[arguments.sharded or sharded.is_drawn(seed), arguments.functions or seed % 4 == 3]
     if arguments.statistics or (kind is Job and statistics.is_drawn(seed)):
         kind = statistics.StatisticsJob
     chosen = arguments.sharded or arguments.functions or arguments.statistics
     if arguments.unsteady or (unsteady.is_drawn(seed) and not chosen):
         kind = unsteady.UnsteadyJob
-    job = kind(spark, seed, arguments.parquet)
+    job = kind(spark, seed, inputs)
     if arguments.connect and getattr(job, "derived", None) == "sql":
         job.derived = "nothing"  # there SQL hides a map from `reduce`, which raises
     return job

@@ -103,7 +103,7 @@ class Job:
     stopped = ()  # why Spark ended a write's job, each time that it did
     tasks = frozenset()  # the ids of the attempts that called a write's functions
 
-    def __init__(self, spark, seed, only_parquet=False):
+    def __init__(self, spark, seed, inputs=()):
         self.spark, self.chance = spark, random.Random(seed)
         chance = self.chance
         self.rows, self.partitions = (
@@ -118,8 +118,8 @@ class Job:
             for _ in range(chance.choice([0, 1, 1, 2]))
         ]
         self.between = weighted(chance, BETWEEN)
-        if only_parquet or chance.random() < 0.25:
-            self.input = chance.choice(list(parquet.INPUTS))
+        if inputs or chance.random() < 0.25:
+            self.input = chance.choice(list(inputs or parquet.INPUTS))
         self.interrupt = interrupts.draw(chance)
 
     def __str__(self):
@@ -165,11 +165,15 @@ class Job:
                 if self.by_rows
                 else sf.map_blocks(fill, mapped, block_size=150)
             )
+            mapped = self._after_map(mapped)
         for action in self.actions:
             self._despite_cancels(lambda action=action: ACTIONS[action](mapped), again=False)
         self._damage(trace)
         found = self._reduce([total, highest, mean, counts], mapped)
         return [found[0][0], found[1], found[2], self._listed(counts)]
+
+    def _after_map(self, mapped):
+        return parquet.between(mapped) if self.input in parquet.STEPPED else mapped
 
     def _reduce(self, resources, mapped):
         """Reduce in spite of an interrupt. A refusal changes nothing, and its advice works."""
@@ -205,8 +209,8 @@ class Job:
 
     def _source(self, folder):
         if self.input in parquet.INPUTS:
-            frame = parquet.read(self.spark, folder, self.chance, self.rows, self.partitions)
-            return parquet.INPUTS[self.input](frame)
+            size = self.rows, self.partitions
+            return parquet.read(self.spark, folder, self.chance, *size, self.input)
         frame = self.spark.range(0, self.rows, 1, self.partitions)
         return INPUTS[self.input](frame, self.partitions)
 

@@ -132,6 +132,8 @@ class WriteJob(Job):
         for number, kind in enumerate(self.maps):
             own = strike if number == self.struck else None
             frame = random_map(frame, totals, own, number, kind, flaky=self.flaky)
+            is_direct = strike and not (self.shaken or self.change or "groups" in self.maps)
+            frame = self._after_map(frame) if is_direct else frame
         return DERIVED[self.derived](frame) if self.derived and strike else frame
 
     def _write(self, frame, totals, stored, mode):

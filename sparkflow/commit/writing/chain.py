@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -20,17 +20,18 @@ class Link:
 
     task: MapTask
     types: Mapping[int, pa.DataType]
+    sieve: Callable[[pa.RecordBatch], pa.RecordBatch] | None = None  # a `where` after it
 
     def rebound(self, bound: Bound) -> Link:
         """The same map, with other snapshots or seeds."""
         return replace(self, task=replace(self.task, bound=bound))
 
-    def retyped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """A batch of its rows, with the times in the session's zone."""
+    def passed_on(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Those of a batch of its rows that pass, with the times in the session's zone."""
         for place, kind in self.types.items():
             if (column := batch.column(place)).type != kind:
                 batch = batch.set_column(place, wire_name(place), column.cast(kind))
-        return batch
+        return batch if self.sieve is None else self.sieve(batch)
 
 
 @dataclass(frozen=True)
@@ -54,5 +55,5 @@ class Chain:
             if number:
                 batches = (part for batch in batches for part in sliced(batch, self.block))
             mapped = link.task.through(batches, site, finished)
-            batches = map(link.retyped, stack.enter_context(contextlib.closing(mapped)))
+            batches = map(link.passed_on, stack.enter_context(contextlib.closing(mapped)))
         return batches

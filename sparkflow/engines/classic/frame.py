@@ -26,6 +26,7 @@ from sparkflow.engines.classic.sampling import first_rows
 from sparkflow.engines.classic.splits import SplitInput
 from sparkflow.engines.frame import Found, Frame, Output
 from sparkflow.engines.private import graphs, jvm, rdds, scheduler
+from sparkflow.engines.private.deriving import unnoted
 from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.frame import SparkFrame
@@ -44,7 +45,7 @@ class ClassicFrame(SparkFrame):
 
     def first_rows(self, rows: int) -> DataFrame:
         with self.cluster.job("sample rows"):
-            return first_rows(self.source, rows)
+            return first_rows(unnoted(self.source), rows)
 
     def batches(self, frame: DataFrame) -> list[pa.RecordBatch]:
         return rdds.collect_arrow(frame)
@@ -56,12 +57,12 @@ class ClassicFrame(SparkFrame):
         return Share() if jvm.is_local(self.cluster.sc) else self.cluster.dealer.share()
 
     def cached(self) -> DataFrame:
-        same, every = self.source.select("*"), list(range(len(self.names)))
+        same, every = unnoted(self.source).select("*"), list(range(len(self.names)))
         # Later plans have to show a map that writes, so its rows come through the JVM.
         writes = self._direct is not None and any(self.maps())
         rows = None if writes else self.direct(every, None, "cache_blocks")
         if rows is not None:
-            remember(same, rows)
+            direct.declared(same, rows)
         return remember(same, Blocks(self.cluster, self._input(rows, every, len(every))))
 
     def _input(

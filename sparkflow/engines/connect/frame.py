@@ -23,6 +23,7 @@ from sparkflow.engines.connect.links import Link
 from sparkflow.engines.connect.watcher import Observed, Watcher
 from sparkflow.engines.frame import Found, Output
 from sparkflow.engines.private import analysis, late, plans, requests
+from sparkflow.engines.private.deriving import unnoted
 from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark import settings, wire
 from sparkflow.engines.spark.frame import SparkFrame
@@ -42,7 +43,7 @@ class ConnectFrame(SparkFrame):
     cluster: ConnectCluster
 
     def first_rows(self, rows: int) -> DataFrame:
-        return self.source.limit(rows).coalesce(1)
+        return unnoted(self.source).limit(rows).coalesce(1)
 
     def batches(self, frame: DataFrame) -> list[pa.RecordBatch]:
         return list(frame.toArrow().to_batches())
@@ -103,14 +104,15 @@ class ConnectFrame(SparkFrame):
 
     def _link(self, task: MapTask, columns: list[int], outputs: list[Output]) -> Link:
         rows = super().direct(Output.carried(columns, outputs), task.bound, task.step.what)
-        before = recall(late.planned(self.source), Link)
+        before = recall(late.planned(self.base), Link)
         # Any of the maps that exist may meet in one plan, whose receipts all share one message.
         share = self.cluster.trailer_bytes // (1 + len(self.cluster.watcher.observed))
         budget = max(share, before.budget) if before else share
-        earlier = before.phases if before and (rows is not None or not self.is_cached) else ()
-        if before is not None and (rows is not None or self.is_cached):
-            before = None
-        return Link(self, task, columns, outputs, rows, before, budget, earlier)
+        follows = before and rows is None and self.base is self.source and not self.is_cached
+        earlier = before.phases if before and (rows is not None or follows) else ()
+        return Link(
+            self, task, columns, outputs, rows, before if follows else None, budget, earlier
+        )
 
     def pin(self, task: MapTask, columns: list[int], outputs: list[Output]) -> PhaseInput:
         return _Input(self._link(task, columns, outputs), self.cluster.watcher)

@@ -23,10 +23,11 @@ from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.commit.writing.task import Pieces, WriteTask
 from sparkflow.engines.frame import BLOCK_ROWS, Frame, Output, Source
 from sparkflow.engines.private import late
+from sparkflow.engines.private.deriving import noting, unnoted
 from sparkflow.engines.records import remember
 from sparkflow.engines.spark import bypass, reducing, settings, wire, writing
 from sparkflow.engines.spark.cluster import SparkCluster
-from sparkflow.engines.spark.parquet import direct, readers
+from sparkflow.engines.spark.parquet import direct, readers, steps
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
 from sparkflow.errors import BadTypeError
 from sparkflow.files.cache.packing import Buffer
@@ -55,21 +56,34 @@ class SparkFrame(Frame):
         self._sent: dict[tuple[int, ...], writing.JvmRows] = {}
 
     @functools.cached_property
+    def derived(self) -> steps.Derived:
+        """What follows from the steps that made it of a direct frame, if any did."""
+        return steps.derived(self.source, lambda: self.case_sensitive)
+
+    @functools.cached_property
     def _direct(self) -> Direct | None:
-        return direct.rows_of(self.source)
+        return direct.rows_of(self.source) or self.derived.rows
+
+    @property
+    def base(self) -> DataFrame:
+        return self.derived.frames[0] if self.derived.frames else self.source
+
+    @property
+    def files(self) -> direct.FileRows | None:
+        """How the workers read its rows, if they are those of files, with no map on the way."""
+        known = None if late.is_postponed(self.source) else self._direct
+        return known if isinstance(known, direct.FileRows) else None
 
     @property
     def waits(self) -> bool:  # type: ignore[override]
-        if late.is_postponed(self.source):
-            return True
-        return isinstance(self._direct, direct.FileRows) and self._direct.scan.waits
+        return late.is_postponed(self.source) or bool(self.files and self.files.scan.waits)
 
     def when_needed(self, outputs: list[Output], make: Callable[[], Source]) -> Source:
         fields = self.fields_of(outputs) if self.waits else None
         if fields is None or any(wire.is_cast(field.dataType) for field in fields):
             return make()  # only Spark knows the type that a cast gives
         planned = cast(Callable[[], DataFrame], make)
-        return late.postponed(self.source.sparkSession, StructType(fields), planned)
+        return noting(late.postponed(self.source.sparkSession, StructType(fields), planned))
 
     @functools.cached_property
     def case_sensitive(self) -> bool:  # type: ignore[override]
@@ -78,11 +92,14 @@ class SparkFrame(Frame):
     @property
     def is_cached(self) -> bool:  # type: ignore[override]
         """Whether Spark has a cache of this frame, or of a map that its workers would run."""
-        return self.is_cached_itself or bool(self._direct and self._direct.bypassed)
+        if self.is_cached_itself or (self._direct and self._direct.bypassed):
+            return True
+        return self.base is not self.source and self.wrap(self.base).is_cached
 
     @property
     def is_cached_itself(self) -> bool:  # type: ignore[override]
-        return not late.is_postponed(self.source) and late.is_cached(self.source)
+        frames = self.source, *self.derived.frames[1:]
+        return not late.is_postponed(self.source) and any(map(late.is_cached, frames))
 
     @functools.cached_property
     def zone(self) -> str:  # type: ignore[override]
@@ -117,11 +134,13 @@ class SparkFrame(Frame):
         `bound` is the code that they run, if that is known.
         """
         rows, key = self._direct, tuple(columns)
-        if rows is None or rows.trial:
+        if rows.trial if rows else self.derived.obstacle is None:
             return rows
         if key not in self._chosen:
             obstacle: str | None
-            if self.is_cached:
+            if rows is None:
+                obstacle = self.derived.obstacle
+            elif self.is_cached:
                 obstacle = "the frame is cached"
             elif rows.classes if bound is None else rows.classes & bound.classes:
                 obstacle = (
@@ -147,12 +166,11 @@ class SparkFrame(Frame):
         """The first rows, in one partition, as the JVM finds them."""
 
     def head(self, rows: int) -> Frame:
-        known = self._direct
         # The JVM searches many partitions at once for the rows that pass a filter.
-        if isinstance(known, direct.FileRows) and not self.is_cached:
+        if (known := self.files) is not None and not self.is_cached:
             if not (known.obstacle(list(range(len(self.names)))) or any(known.scan.alternatives)):
-                first = direct.FirstRows(known.scan, rows)
-                return self.wrap(remember(self.source.limit(rows), first))
+                first = direct.FirstRows(known, rows)
+                return self.wrap(remember(unnoted(self.source).limit(rows), first))
             known.verify()
         return self.wrap(self.first_rows(rows))
 
@@ -177,7 +195,7 @@ class SparkFrame(Frame):
         if self._direct is not None:
             self._direct.verify()
             self.cluster.reading("a map with rate=", "its partitions have to be coalesced")
-        return self.wrap(self.source.coalesce(tasks))
+        return self.wrap(unnoted(self.source).coalesce(tasks))
 
     def like(self, table: pa.Table) -> Frame:
         return self.wrap(from_arrow(self.cluster, self.source.sparkSession, table))
@@ -237,8 +255,8 @@ class SparkFrame(Frame):
 
     def unhashed_rows(self, columns: list[int]) -> Callable[[], str] | None:
         if late.is_postponed(self.source):  # its plan will show whether the workers make its rows
-            return lambda: "" if self._direct is None else self._direct.scan.digest()
-        return None if self._direct is None else self._direct.scan.digest
+            return lambda: "" if self._direct is None else self._direct.digest()
+        return None if self._direct is None else self._direct.digest
 
     def refresh(self, folder: str) -> None:
         with contextlib.suppress(PySparkException):  # a service that has no caches may refuse it
@@ -322,14 +340,14 @@ class SparkFrame(Frame):
 
         if task.phase is None:  # as on any frame, a phase keeps the input that it was given
             mapped = self._heeding_cache(mapped, through_jvm)
-        return remember(mapped, made)
+        return direct.declared(mapped, made)
 
     def _heeding_cache(self, made: DataFrame, through_jvm: Callable[[], DataFrame]) -> DataFrame:
         """A verb's result, whose tasks run the maps behind this frame until one of them is cached.
 
         Its plan does not have theirs, so Spark would not find their cache by itself.
         """
-        if not isinstance(self._direct, direct.MappedRows) or self._direct.trial:
+        if self._direct is None or not self._direct.has_maps or self._direct.trial:
             return made
         rebuilt = functools.cache(through_jvm)
         return late.replanned(

@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
 
 from sparkflow.arrays.columns.batches import wire_name
+from sparkflow.engines.private.deriving import unnoted
 from sparkflow.tasks.functions.site import Batches, Body, TaskSite
 
 FIXED = (types.NumericType, types.BooleanType, types.DateType, types.TimestampType)  # in size
@@ -18,7 +19,8 @@ FIXED = (types.NumericType, types.BooleanType, types.DateType, types.TimestampTy
 
 def renamed(frame: DataFrame) -> DataFrame:
     """A frame whose column names cannot clash, repeat or need quoting."""
-    return frame.toDF(*map(wire_name, range(len(frame.columns))))
+    names = map(wire_name, range(len(frame.columns)))
+    return unnoted(frame).toDF(*names)
 
 
 def chosen(frame: DataFrame, columns: Sequence[int | Column]) -> DataFrame:

@@ -7,9 +7,7 @@ import logging
 
 from sparkflow.commit.updating.inputs import KNOWN, Input, Pieces, Remainder
 from sparkflow.commit.updating.task import UpdateTask
-from sparkflow.engines.records import recall
 from sparkflow.engines.spark.frame import SparkFrame
-from sparkflow.engines.spark.parquet.direct import FileRows
 from sparkflow.engines.spark.updating.files import FileInput
 from sparkflow.engines.spark.updating.rows import BY_ROWS, RowInput
 from sparkflow.errors import BadValueError, IncompleteError, SparkflowError
@@ -61,9 +59,13 @@ class Update:
 
     def _input(self, found: Found) -> Input:
         """By its files if it can be, unless the work that is there knows it by its rows."""
-        (_, columns), files = self._maps.input, recall(self._frame.source, FileRows)
+        (_, columns), files = self._maps.input, self._frame.files
+        if (step := self._frame.derived.obstacle) is not None:
+            self._cluster.reading(self._title, step)
         if files is not None and not any(r.form.get(KNOWN) == BY_ROWS for r in found.recipes[:1]):
-            source = FileInput(files, columns, self._title, self._maps.most_tasks)
+            source = FileInput(
+                files, self._frame.names, columns, self._title, self._maps.most_tasks
+            )
             obstacle = source.obstacle([p for p in found.pieces if is_comparable(p, source)])
             self._cluster.reading(self._title, obstacle)
             if obstacle is None:

@@ -16,9 +16,9 @@ from sparkflow.arrays.columns.types import is_number, normal, to_arrow, to_spark
 from sparkflow.commit.phase import Phase
 from sparkflow.commit.writing.chain import Chain, Link
 from sparkflow.engines.frame import Frame, Output
-from sparkflow.engines.records import recall
 from sparkflow.engines.spark import wire
-from sparkflow.engines.spark.parquet.direct import FileRows
+from sparkflow.engines.spark.frame import SparkFrame
+from sparkflow.engines.spark.parquet.direct import ChosenRows
 from sparkflow.errors import BadValueError
 from sparkflow.files.stores.locating import Location
 from sparkflow.state.copies.driver import DriverCopy
@@ -34,7 +34,7 @@ class Maps:
     behind `source` run as they do in every action. In process they all have run already.
 
     A chain that `skips` rows needs the input of its first map, whatever is cached or has run. It
-    leaves out a map of groups.
+    leaves out a map of groups, and does not reach past a `select` or a `where`.
     """
 
     def __init__(self, frame: Frame, columns: list[int], *, skips: bool = False) -> None:
@@ -62,11 +62,14 @@ class Maps:
             self._rows = self._rows.narrowed(self.most_tasks)
 
     def _next(self) -> Replay | None:
-        """The map that returned `source`, if it can run in the same worker as the later ones."""
-        origin = origin_of(self.source.source)
+        """The map that returned `source` or its `base`, if it can run with the later ones."""
+        frame = self.source
+        origin = origin_of(frame.source if self._skips else frame.base)
         if origin is None or origin.replay is None:
             return None
-        if origin.replay.grouping is not None if self._skips else self.source.is_cached_itself:
+        frames = [frame] if frame.base is frame.source else [frame, frame.wrap(frame.base)]
+        is_cached = (each.is_cached_itself for each in frames)
+        if origin.replay.grouping is not None if self._skips else any(is_cached):
             return None
         task = origin.replay.task
         if any(task.bound.classes & later.task.bound.classes for later in self.replays):
@@ -76,6 +79,8 @@ class Maps:
 
     def _add(self, replay: Replay, columns: list[int]) -> list[int]:
         """Put a map in front that gives these columns. Gives those that it needs of its input."""
+        steps = self.source.derived.rows if isinstance(self.source, SparkFrame) else None
+        columns, sieve = steps.taken(columns) if isinstance(steps, ChosenRows) else (columns, None)
         outputs = [replay.outputs[column] for column in columns]
         carried = Output.carried(replay.columns, outputs)
         order = Output.order(outputs, carried, replay.task.step.outputs)
@@ -86,7 +91,7 @@ class Maps:
             if output.position is None
         }
         self.replays.insert(0, replay)
-        self._links.insert(0, Link(task, types))
+        self._links.insert(0, Link(task, types, sieve))
         return carried
 
     @property
@@ -117,7 +122,7 @@ class Maps:
     @property
     def reads_files(self) -> bool:
         """Whether the tasks make their input themselves, so that nothing runs before them."""
-        return recall(self._rows.source, FileRows) is not None
+        return isinstance(self._rows, SparkFrame) and self._rows.files is not None
 
     def refuse_overlap(self, places: list[Location]) -> None:
         """Raise if the input has a file or a table in a folder that is to be overwritten."""

@@ -14,14 +14,19 @@ from decimal import Decimal
 
 import pyarrow as pa
 
+from sparkflow.arrays.columns.batches import batch_of, filler
 from sparkflow.engines.spark.parquet.matching import Bound
 
 Stored = int | float | bytes | Decimal  # as `Footer.bounds` gives it
+NULL_TESTS = "is null", "is not null"
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A column against one value, or for "in" and "not in" against any number of them."""
+    """A column against one value, or for "in" and "not in" against any number of them.
+
+    The operators "is null" and "is not null" have no values.
+    """
 
     field: pa.Field
     operator: str
@@ -40,6 +45,9 @@ class Condition:
         """Whether each row passes; never null."""
         import pyarrow.compute as pc
 
+        if self.operator in NULL_TESTS:
+            found: pa.Array = column.is_null() if self.operator == "is null" else column.is_valid()
+            return found
         column = column.cast(self.kind, safe=False)
         if self.operator in ("in", "not in"):
             column = pc.add(column, 0.0) if self.kind == pa.float64() else column
@@ -59,7 +67,7 @@ class Condition:
 
     def rules_out(self, bounds: tuple[Bound, Bound] | None) -> bool:
         """Whether no row within these bounds passes. They say nothing of NaN, or may be NaN."""
-        if bounds is None or self._has_nan:
+        if bounds is None or self._has_nan or self.operator in NULL_TESTS:
             return False
         import pyarrow.compute as pc
 
@@ -88,3 +96,17 @@ def passing(alternatives: Alternatives, columns: Mapping[str, pa.Array]) -> pa.A
         for conditions in alternatives
     )
     return functools.reduce(pc.or_, each)
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """Keeps the first `width` columns of the rows that pass. `tested` places their names."""
+
+    alternatives: Alternatives
+    tested: Mapping[str, int]
+    width: int
+
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        tested = {name: batch.column(place) for name, place in self.tested.items()}
+        kept = batch_of(batch.columns[: self.width] or [filler(batch.num_rows)])
+        return kept.filter(passing(self.alternatives, tested))

@@ -13,15 +13,18 @@ from dataclasses import dataclass, replace
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField
 
+from sparkflow.arrays.columns.batches import wire_name
 from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.engines.frame import BLOCK_ROWS, Output
-from sparkflow.engines.private import late
-from sparkflow.engines.records import recall
+from sparkflow.engines.private import deriving, late
+from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark import wire
 from sparkflow.engines.spark.parquet import readers
+from sparkflow.engines.spark.parquet.conditions import Alternatives, Sieve
 from sparkflow.engines.spark.parquet.readers import Reader
 from sparkflow.engines.spark.parquet.scan import Scan
 from sparkflow.engines.spark.settings import setting
+from sparkflow.tasks.functions.fingerprint import fingerprint
 from sparkflow.tasks.functions.site import Body
 
 _SPLITS_PER_TASK = 4
@@ -58,6 +61,7 @@ class Direct(ABC):
     scan: Scan
     count: int
     classes: frozenset[int] = frozenset()  # see `Bound.classes`; of the maps on the way
+    has_maps = False
     trial = False  # whether these are only the rows on which a function is tried
     reports = False  # whether a map on the way sends receipts
     bypassed = False  # whether the frame has taken another plan, to use an earlier map's cache
@@ -73,6 +77,10 @@ class Direct(ABC):
     def is_computed(self, column: int) -> bool:
         """Whether a function made a column, which may then differ from run to run."""
         return False
+
+    def digest(self) -> str:
+        """The same for the same files and steps, in any process. It leaves the maps out."""
+        return self.scan.digest()
 
     def verify(self) -> None:  # noqa: B027
         """Before the JVM reads these rows, raise if a file has changed."""
@@ -123,22 +131,27 @@ class Direct(ABC):
 
 
 class FileRows(Direct):
-    """The rows of the files."""
+    """The rows of the files, with the scan's columns at some `places`, or else all."""
 
-    def __init__(self, scan: Scan) -> None:
-        self.scan = scan
+    def __init__(self, scan: Scan, places: list[int] | None = None) -> None:
+        self.scan, self._chosen = scan, places
+        self.places = list(range(len(scan.fields))) if places is None else places
 
     @functools.cached_property
     def count(self) -> int:  # type: ignore[override]
         return self.scan.count
 
     def obstacle(self, columns: list[int]) -> str | None:
-        return self.scan.obstacle(columns)
+        return self.scan.obstacle([self.places[column] for column in columns])
 
     def reader(self, columns: list[int], delivery: Delivery) -> Reader:
-        fields = tuple(self.scan.fields[column] for column in columns)
+        fields = tuple(self.scan.fields[self.places[column]] for column in columns)
         scan, most = self.scan, max(delivery.block, delivery.narrow_block)
         return readers.FileReader(scan.splits, fields, scan.alternatives, delivery.block, most)
+
+    def digest(self) -> str:
+        whole = self.scan.digest()
+        return whole if self._chosen is None else fingerprint([whole, self._chosen])
 
     def verify(self) -> None:
         cluster, body = self.scan.cluster, functools.partial(readers.verify, self.scan.splits)
@@ -152,8 +165,9 @@ class FirstRows(FileRows):
 
     trial = True
 
-    def __init__(self, scan: Scan, rows: int) -> None:
-        self.scan, self.count, self._rows = scan, 1, rows
+    def __init__(self, every: FileRows, rows: int) -> None:
+        super().__init__(every.scan, every.places)
+        self.count, self._rows = 1, rows
 
     def reader(self, columns: list[int], delivery: Delivery) -> Reader:
         source = super().reader(columns, replace(delivery, block=min(delivery.block, self._rows)))
@@ -162,6 +176,8 @@ class FirstRows(FileRows):
 
 class MappedRows(Direct):
     """The rows that a map makes of others. Its function takes the columns `taken`."""
+
+    has_maps = True
 
     def __init__(
         self,
@@ -188,6 +204,9 @@ class MappedRows(Direct):
         position = self._outputs[column].position
         return position is None or self._source.is_computed(position)
 
+    def digest(self) -> str:
+        return self._source.digest()
+
     def output(self, columns: list[int], *, prompt: bool = True) -> Reader:
         """Makes these columns as the map gives them to the JVM, and reads only what they need."""
         outputs = [self._outputs[column] for column in columns]
@@ -205,6 +224,50 @@ class MappedRows(Direct):
     def reader(self, columns: list[int], delivery: Delivery) -> Reader:
         fields = tuple(self._fields[column] for column in columns)
         return readers.Retyped(self.output(columns, prompt=delivery.prompt), fields, delivery.block)
+
+
+class ChosenRows(Direct):
+    """The columns at some `places` of a map's rows, or of those that pass some conditions.
+
+    The conditions are of the columns `tested`, which they call by their wire names.
+    """
+
+    has_maps = True
+
+    def __init__(
+        self, source: Direct, places: list[int], conditions: Alternatives, tested: list[int]
+    ) -> None:
+        self.scan, self.count = source.scan, source.count
+        self.classes, self.reports = source.classes, source.reports
+        self._source, self._places = source, places
+        self._conditions, self._tested = conditions, tested
+
+    def taken(self, columns: list[int]) -> tuple[list[int], Sieve | None]:
+        """The source's columns that these need, and what makes these of them, if they differ."""
+        read = [self._places[column] for column in columns]
+        read += [column for column in self._tested if column not in read]
+        places = {wire_name(column): read.index(column) for column in self._tested}
+        return read, Sieve(self._conditions, places, len(columns)) if places else None
+
+    def obstacle(self, columns: list[int]) -> str | None:
+        return self._source.obstacle(self.taken(columns)[0])
+
+    def reader(self, columns: list[int], delivery: Delivery) -> Reader:
+        read, sieve = self.taken(columns)
+        source = self._source.reader(read, delivery)
+        return source if sieve is None else readers.Sieved(source, sieve)
+
+    def is_computed(self, column: int) -> bool:
+        """Where a function decides which rows pass, any column may differ from run to run."""
+        return any(map(self._source.is_computed, self.taken([column])[0]))
+
+    def digest(self) -> str:
+        return fingerprint([self._source.digest(), self._places, repr(self._conditions)])
+
+
+def declared(frame: DataFrame, rows: Direct) -> DataFrame:
+    """The same frame, with how to make its rows and those that simple steps take of them."""
+    return remember(deriving.noting(frame), rows)
 
 
 def rows_of(frame: DataFrame) -> Direct | None:

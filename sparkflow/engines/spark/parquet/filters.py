@@ -9,7 +9,7 @@ import json
 import operator
 import re
 import reprlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -20,7 +20,7 @@ from pyspark.sql import functions as sql
 
 from sparkflow.arrays.columns.frames import quoted
 from sparkflow.arrays.columns.types import to_arrow
-from sparkflow.engines.spark.parquet.conditions import Condition, Stored
+from sparkflow.engines.spark.parquet.conditions import NULL_TESTS, Condition, Stored
 from sparkflow.errors import BadTypeError, BadValueError
 
 Value: TypeAlias = "int | float | str | bytes | decimal.Decimal | datetime.date | None"
@@ -80,6 +80,11 @@ def either(alternatives: Sequence[Sequence[Comparison]]) -> Column:
 def both(comparisons: Sequence[Comparison]) -> Column:
     """Whether a row passes all of these."""
     return _joined(operator.and_, [c.column for c in comparisons] or [sql.lit(True)])
+
+
+def conditions(comparisons: Iterable[Comparison]) -> list[Condition]:
+    """Those of some comparisons that the workers can make."""
+    return [each.condition for each in comparisons if each.condition]
 
 
 def on_rows_text(alternatives: Sequence[Sequence[Comparison]], folders: Collection[str]) -> str:
@@ -147,7 +152,17 @@ def _comparison(field: types.StructField, word: object, given: object) -> Compar
         values = [_plain(value, what) for value in given]
     else:
         raise BadTypeError(f"{what} has {word!r}, which takes a list of values, not {given!r}")
+    return comparison(field, word, values)
+
+
+def comparison(field: types.StructField, word: str, values: list[Value]) -> Comparison:
+    """A column against some values. `word` may also be one of `NULL_TESTS`, which take none."""
     column, known = sql.col(quoted(field.name)), [value for value in values if value is not None]
+    if word in NULL_TESTS:
+        tested = pa.field(field.name, to_arrow(field.dataType))
+        column = column.isNull() if word == "is null" else column.isNotNull()
+        condition = Condition(tested, word, (), tested.type)
+        return Comparison(field.name, column, condition, f"{quoted(field.name)} {word}")
     kind, text = _common_type(field.dataType, known), _text(field, word, values)
     stored = [_stored(value, field.dataType) for value in known] if kind else [None]
     exact = [value for value in stored if value is not None]

@@ -174,6 +174,11 @@ class Footer:
             return found.min_raw * 1000, found.max_raw * 1000
         return found.min_raw, found.max_raw
 
+    def has_foreign_index(self, name: str, group: int) -> bool:
+        """Whether a flat column has statistics by page, from another writer than Spark's own."""
+        chunk = self._groups[group].column(self._stored(name)[0][1])
+        return bool(chunk.has_column_index) and not self._writer.startswith("parquet-mr")
+
     def _statistics(self, chunk: ColumnChunkMetaData) -> Statistics | None:
         """A chunk's statistics, if they can be trusted."""
         # A writer may cut those of fixed binary short, and pyarrow then ends the process.

@@ -18,7 +18,7 @@ from sparkflow.arrays.columns.checksum import checksum
 from sparkflow.arrays.columns.types import to_arrow
 from sparkflow.commit.map_task import MapTask, Report
 from sparkflow.commit.receipts import Receipt
-from sparkflow.engines.spark.parquet.conditions import Alternatives
+from sparkflow.engines.spark.parquet.conditions import Alternatives, Sieve
 from sparkflow.engines.spark.parquet.reading import Piece, as_type
 from sparkflow.files.cache.packing import unpack
 from sparkflow.state.copies.access import ShippedData
@@ -148,6 +148,17 @@ class Retyped:
         for batch in self.source(split, site):
             columns = [as_type(c, f.type) for c, f in zip(batch.columns, fields, strict=False)]
             yield from sliced(batch_of(columns) if columns else batch, split.block or self.block)
+
+
+@dataclass(frozen=True)
+class Sieved:
+    """The rows of a split that pass."""
+
+    source: Reader
+    sieve: Sieve
+
+    def __call__(self, split: Split, site: TaskSite) -> Iterator[pa.RecordBatch]:
+        return (batch for batch in map(self.sieve, self.source(split, site)) if batch.num_rows)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import re
 import threading
@@ -26,7 +27,7 @@ from sparkflow.engines.spark.parquet.files import Outside
 from sparkflow.engines.spark.parquet.filters import Comparison
 from sparkflow.engines.spark.parquet.matching import Calendars
 from sparkflow.engines.spark.parquet.reading import Piece
-from sparkflow.engines.spark.parquet.survey import Findings, Survey
+from sparkflow.engines.spark.parquet.survey import Findings, Folders, Survey
 from sparkflow.engines.spark.parquet.watch import Watch
 from sparkflow.engines.spark.settings import setting, size_setting
 from sparkflow.errors import BadTypeError, DamagedError
@@ -92,13 +93,15 @@ class Scan(ABC):
 
     uris: set[str]
     _watch: Watch
+    _is_narrowed = False
 
     def __init__(self, cluster: SparkCluster, source: DataFrame, fields: list[StructField]) -> None:
         self.cluster, self.source, self.spark = cluster, source, source.sparkSession
         self.fields = fields
         self.alternatives: Alternatives = []
         self.row_filters = "none"  # see `filters.on_rows_text`
-        self._on_rows: list[Comparison] = []
+        self._comparisons: list[list[Comparison]] = []  # as `_compare` has had them
+        self._survey: Survey | None = None
         self._settings = _settings(self.spark)
         self._doubts = {field.name: d for field in self.fields if (d := _type_doubt(field))}
         self._lock = threading.RLock()
@@ -122,10 +125,7 @@ class Scan(ABC):
         """
         assert self._settings is not None
         on_folders = [[c for c in some if c.name in partitioned] for some in comparisons]
-        on_rows = [[c for c in some if c.name not in partitioned] for some in comparisons]
-        self._on_rows = [comparison for some in on_rows for comparison in some]
-        self.alternatives = [[c.condition for c in some if c.condition] for some in on_rows]
-        self.row_filters = filters.on_rows_text(comparisons, partitioned)
+        self._compare(comparisons, partitioned)
         listed = files.where(filters.either(on_folders)).select(
             *self._describing(files), *map(quoted, partitioned), *map(filters.both, on_folders)
         )
@@ -137,8 +137,41 @@ class Scan(ABC):
         calendars = Calendars(
             self._settings[_REBASE] == "corrected", self._settings[_SHIFT] == "true"
         )
-        timed = self._watch.timed
-        self._survey = Survey(tuple(stored), partitioned, self.alternatives, calendars, timed)
+        folders = [Folders(number) for number in range(len(comparisons))]
+        self._survey = Survey(
+            tuple(stored), partitioned, self.alternatives, folders, calendars, self._watch.timed
+        )
+
+    def _compare(self, comparisons: list[list[Comparison]], partitioned: tuple[str, ...]) -> None:
+        self._comparisons = comparisons
+        on_rows = [[c for c in some if c.name not in partitioned] for some in comparisons]
+        self._on_rows = [comparison for some in on_rows for comparison in some]
+        self.alternatives = list(map(filters.conditions, on_rows))
+        self.row_filters = filters.on_rows_text(comparisons, partitioned)
+
+    def narrowed(self, more: list[list[Comparison]]) -> Scan:
+        """The rows of the same files that also pass a `where`, which the workers can apply."""
+        if (before := self._survey) is None:
+            return self  # the JVM reads them
+        scan, keys = copy.copy(self), before.partitioned
+        scan._lock, scan._found, scan._made = threading.RLock(), None, None
+        scan._compare([own + some for own in self._comparisons for some in more], keys)
+        on_keys = [filters.conditions(c for c in some if c.name in keys) for some in more]
+        folders = [
+            Folders(own.flag, (*own.conditions, *some))
+            for own in before.folders
+            for some in on_keys
+        ]
+        pushed = filters.conditions(c for some in more for c in some if c.name not in keys)
+        floats = [c for c in pushed if c.values and pa.types.is_floating(c.field.type)]
+        scan._survey = replace(
+            before,
+            alternatives=scan.alternatives,
+            folders=folders,
+            pushed=[*before.pushed, *floats],
+        )
+        scan._is_narrowed = True
+        return scan
 
     @abstractmethod
     def _describing(self, files: DataFrame) -> list[Column]:
@@ -167,13 +200,14 @@ class Scan(ABC):
             return found
 
     def _run(self, spared: Set[Outside]) -> Findings:
+        assert self._survey is not None
         shipped = self.cluster.shipper.ship(spared, "the list of Parquet files") if spared else None
         listed = self._listed.coalesce(self.tasks_for(len(self.uris)))
         found = Findings()
         with self._watch.blaming(), self.cluster.job("read the Parquet footers"):
             for payload in self.cluster.collect(listed, replace(self._survey, spared=shipped)):
                 found.add(unpack(payload))
-        seen = len(found.pieces) + len(found.spared)
+        seen = len(found.pieces) + len(found.spared) + found.unwanted
         if not (found.obstacle or found.damage or self._listed_files in (None, seen)):
             found.obstacle = "the service did not give the workers the whole list of files"
         if found.missed is not None:
@@ -243,4 +277,7 @@ class Scan(ABC):
 
     def digest(self) -> str:
         """The same for the same files and filters, in any process."""
+        if self._is_narrowed:  # a `where` often picks one batch from a folder that grows
+            read = sorted((p.file.uri, p.file.checksum) for p, _ in self.look().pieces if p.groups)
+            return fingerprint([read, [[c.text for c in some] for some in self._comparisons]])
         return fingerprint([sorted(self.uris), self.size, repr(self.alternatives)])

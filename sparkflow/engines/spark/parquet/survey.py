@@ -7,12 +7,12 @@ import itertools
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from sparkflow.engines.spark.parquet import files, filters, pages
-from sparkflow.engines.spark.parquet.conditions import Alternatives
+from sparkflow.engines.spark.parquet import files, filters, pages, pushdown
+from sparkflow.engines.spark.parquet.conditions import Alternatives, Condition
 from sparkflow.engines.spark.parquet.files import Listed
 from sparkflow.engines.spark.parquet.matching import Calendars, Footer
 from sparkflow.engines.spark.parquet.reading import Piece, parquet_file
@@ -21,6 +21,8 @@ from sparkflow.files.cache.packing import pack
 from sparkflow.files.stores.redaction import scrubbed
 from sparkflow.state.copies.access import ShippedData
 from sparkflow.tasks.functions.site import Batches, Records, TaskSite
+
+_BUFFER = 2**20
 
 
 @dataclass
@@ -33,14 +35,23 @@ class Findings:
     damage: str | None = None
     spared: list[Listed] = field(default_factory=list)  # the files that were not opened
     missed: Listed | None = None  # one that the workers do not find as it was listed
+    unwanted: int = 0  # how many files are in folders that no alternative passes
 
     def add(self, later: Findings) -> None:
         """Take in those of the next files."""
         self.pieces += later.pieces
         self.spared += later.spared
+        self.unwanted += later.unwanted
         self.missed = self.missed or later.missed
         self.doubts = later.doubts | self.doubts
         self.obstacle, self.damage = self.obstacle or later.obstacle, self.damage or later.damage
+
+
+class Folders(NamedTuple):
+    """What an alternative asks of a file's partition values: one of Spark's flags, and more."""
+
+    flag: int
+    conditions: Sequence[Condition] = ()
 
 
 @dataclass(frozen=True)
@@ -48,14 +59,16 @@ class Survey:
     """Reads the footers of the files that Spark lists.
 
     A row has a file's URI, size and time in milliseconds, its value for each of `partitioned`,
-    and for each of the `alternatives` whether those values pass it.
+    and a flag for each alternative of `filters`, which says whether those values pass it.
     """
 
     fields: tuple[pa.Field, ...]  # those that are in the files
     partitioned: tuple[str, ...]
     alternatives: Alternatives
+    folders: Sequence[Folders]  # for each alternative
     calendars: Calendars
     timed: bool = True  # whether the listed times are the files' own
+    pushed: Sequence[Condition] = ()  # on floats, which Spark's reader gets as the user wrote them
     spared: ShippedData | None = None  # a set of `Outside`s, whose files are not opened
 
     def __call__(self, batches: Batches, site: TaskSite) -> Records:
@@ -65,12 +78,24 @@ class Survey:
         """What the listed files come to."""
         found, spared = Findings(), self.spared.open() if self.spared else ()
         for batch in batches:
+            passes = self._passes(batch)
             for row, listed in enumerate(self._listed(batch)):
-                if spared and listed.outside in spared:
+                if not (passed := [n for n, flags in enumerate(passes) if flags[row]]):
+                    found.unwanted += 1
+                elif spared and listed.outside in spared:
                     found.spared.append(listed)
                 elif found.obstacle is None:  # a store that is out of reach is slow to say so
-                    found.add(self._look(listed, batch.take([row]).columns))
+                    found.add(self._look(listed, batch.take([row]).columns, passed))
         return found
+
+    def _passes(self, batch: pa.RecordBatch) -> list[list[bool]]:
+        """For each alternative, whether each file's partition values pass it."""
+        values = dict(zip(self.partitioned, batch.columns[3:], strict=False))
+        each = (
+            [batch.column(3 + len(values) + flag), *(c.passes(values[c.field.name]) for c in more)]
+            for flag, more in self.folders
+        )
+        return [list(map(all, zip(*(f.to_pylist() for f in flags), strict=True))) for flags in each]
 
     def _listed(self, batch: pa.RecordBatch) -> Iterator[Listed]:
         columns = map(_values, batch.columns[: 3 + len(self.partitioned)])
@@ -79,7 +104,7 @@ class Survey:
             spelled = ", ".join(map("=".join, named))
             yield Listed(uri, size, time, spelled, files.mark_of(uri, time))
 
-    def _look(self, listed: Listed, row: list[pa.Array]) -> Findings:
+    def _look(self, listed: Listed, row: list[pa.Array], passed: list[int]) -> Findings:
         uri, name = listed.uri, files.name_of(listed.uri)
         try:
             stamp = files.stamp_of(uri)
@@ -90,9 +115,10 @@ class Survey:
             with files.open_file(uri) as opened:
                 data = files.read_footer(opened, uri)
                 metadata = files.parse_footer(data)
+                reader = parquet_file(opened, metadata, _BUFFER)
                 footer = Footer(
                     metadata,
-                    parquet_file(opened, metadata).schema_arrow,
+                    reader.schema_arrow,
                     self.calendars,
                     # On an object store each read is a request.
                     functools.partial(pages.reads_lz4, opened, look=uri.startswith("file:")),
@@ -103,13 +129,17 @@ class Survey:
                     for column in self.fields
                     if (doubt := footer.doubt(column))
                 }
+                for condition in self.pushed:
+                    tested = condition.field.name
+                    if tested not in doubts and pushdown.may_lose_rows(condition, footer, reader):
+                        obstacle = f"Spark's where() may skip NaN or -0.0 in {tested!r} of {name}"
+                        return Findings(obstacle=obstacle)
         except DamagedError as error:
             return Findings(damage=str(error))
         except (OSError, pa.ArrowException) as error:
             cause = scrubbed(str(error), uri)
             return Findings(obstacle=f"pyarrow cannot open {name} in the workers: {cause}")
         values = dict(zip(self.partitioned, row[3:], strict=False))
-        passed = [n for n, cell in enumerate(row[3 + len(values) :]) if cell[0].as_py()]
         counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         groups = [
             group

@@ -29,16 +29,21 @@ _LEAST_ROWS = 50  # that are worth a task, and a data file, of their own
 
 
 class FileInput(Input):
-    """Some `columns` of the files. `obstacle` has to be called first.
+    """Some `columns` of a frame of files with these `names`. `obstacle` has to be called first.
 
     A file that has moved keeps the version that the pieces have, and new pieces name that too. A
     job has at most so many `tasks`, unless that is None.
     """
 
-    def __init__(self, rows: FileRows, columns: list[int], title: str, tasks: int | None) -> None:
-        self._tasks = tasks
-        self._rows, self._scan, self._columns, self._title = rows, rows.scan, columns, title
+    def __init__(
+        self, rows: FileRows, names: list[str], columns: list[int], title: str, tasks: int | None
+    ) -> None:
+        self._rows, self._scan, self._title, self._tasks = rows, rows.scan, title, tasks
+        self._columns = [rows.places[column] for column in columns]
         self.identity = {KNOWN: "by its files", "the filters on rows": self._scan.row_filters}
+        pairs = {(self._scan.fields[rows.places[n]].name, names[n]) for n in columns}
+        if renamed := sorted(f"{old!r} as {new!r}" for old, new in pairs if old != new):
+            self.identity["the input's columns"] = ", ".join(renamed)
         self._today: dict[Version, Listed] = {}
         self._opened: dict[str, tuple[Piece, list[int]]] = {}  # by URI; see `Findings.pieces`
         self._parsed: dict[str, list[Part]] = {}  # by the piece's id

@@ -9,6 +9,7 @@ import pyarrow as pa
 import sparkflow as sf
 from sparkflow.engines import runtime
 
+ROWS, TOTAL = 120, 7140  # of the fixture `folder`, and the sum of its ids
 UTC = datetime.timezone.utc
 NAN, INF = float("nan"), float("inf")
 _DAYS = [datetime.date(1969, 12, 31), datetime.date(2020, 2, 29), datetime.date(2024, 1, 1)]

@@ -6,7 +6,6 @@ import pytest
 
 import sparkflow as sf
 from tests.engines.spark.parquet.samples import last_read
-from tests.engines.spark.parquet.test_verbs import either  # noqa: F401
 
 # A data file and a file of the table's own, as each format's specification lays them out.
 TABLES = {
@@ -31,7 +30,7 @@ def total(frame):
 
 @pytest.mark.spark
 @pytest.mark.classic
-def test_the_files_of_a_table_with_a_log_are_refused(either, tmp_path):  # noqa: F811
+def test_the_files_of_a_table_with_a_log_are_refused(either, tmp_path):
     files = {name: made(tmp_path / f"{name}, é", *names) for name, names in TABLES.items()}
     plain = made(tmp_path / "plain", "data/a.parquet", "metadata/notes.json")
     paths = [
@@ -72,7 +71,7 @@ def test_a_streams_output_has_only_the_files_that_it_committed(spark, tmp_path):
 
 @pytest.mark.spark
 @pytest.mark.classic
-def test_many_alternatives_and_a_partition_column_named_metadata(either, tmp_path):  # noqa: F811
+def test_many_alternatives_and_a_partition_column_named_metadata(either, tmp_path):
     for number in (1, 2):
         made(tmp_path, f"_metadata={number}/a.parquet")
     filters = [[("_metadata", "==", 2), ("x", "==", 2 * n)] for n in range(300)]

@@ -9,8 +9,7 @@ import pytest
 from pyspark import cloudpickle
 
 import sparkflow as sf
-from tests.engines.spark.parquet.samples import UTC, last_read
-from tests.engines.spark.parquet.test_verbs import TOTAL, either, folder  # noqa: F401
+from tests.engines.spark.parquet.samples import TOTAL, UTC, last_read
 from tests.support.engines import CONNECT
 
 pytestmark = pytest.mark.spark
@@ -71,7 +70,7 @@ def test_a_time_in_a_folders_name_keeps_its_zone_on_spark_connect(connect, tmp_p
 
 
 @pytest.mark.classic
-def test_a_map_that_sql_cached_does_not_run_again(either, folder):  # noqa: F811
+def test_a_map_that_sql_cached_does_not_run_again(either, folder):
     first = drawn(sf.read_parquet(either, folder))
     first.createOrReplaceTempView("drawn")
     try:
@@ -83,7 +82,7 @@ def test_a_map_that_sql_cached_does_not_run_again(either, folder):  # noqa: F811
 
 
 @pytest.mark.classic
-def test_a_map_that_is_cached_after_the_next_verb_does_not_run_again(either, folder):  # noqa: F811
+def test_a_map_that_is_cached_after_the_next_verb_does_not_run_again(either, folder):
     first = drawn(sf.read_parquet(either, folder))
     second = copied(first)
     third, sums = copied(second, "third"), sf.aggregate({"r": "sum"}, first, "k")
@@ -100,7 +99,7 @@ def test_a_map_that_is_cached_after_the_next_verb_does_not_run_again(either, fol
 
 
 @pytest.mark.once
-def test_a_cached_map_that_fills_state_counts_once(either, folder):  # noqa: F811
+def test_a_cached_map_that_fills_state_counts_once(either, folder):
     added = sf.Variable(0, merge="sum")
 
     def draw(id):
@@ -118,7 +117,7 @@ def test_a_cached_map_that_fills_state_counts_once(either, folder):  # noqa: F81
 
 
 @pytest.mark.classic
-def test_arguments_follow_the_settings_at_the_action(either, tmp_path):  # noqa: F811
+def test_arguments_follow_the_settings_at_the_action(either, tmp_path):
     noon = datetime.datetime(2020, 1, 1, 12, tzinfo=UTC)
     pq.write_table(pa.table({"t": [noon] * 6, "ts": [[noon]] * 6}), tmp_path / "a.parquet")
     shown = sf.map_rows(

@@ -16,7 +16,7 @@ from sparkflow.arrays.columns.results import BATCH_BYTES
 from sparkflow.engines.spark.parquet import filters
 from sparkflow.engines.spark.parquet.conditions import Condition
 from sparkflow.engines.spark.parquet.matching import Calendars
-from sparkflow.engines.spark.parquet.survey import Survey, splits
+from sparkflow.engines.spark.parquet.survey import Folders, Survey, splits
 from tests.engines.spark.parquet import samples
 from tests.support.schemas import struct_of
 
@@ -30,7 +30,8 @@ def survey(paths, fields, alternatives=((),), corrected=True):
         for p in paths
     ]
     listed = pa.record_batch(list(zip(*rows)), list(map(str, range(len(rows[0])))))  # noqa: B905
-    return Survey(tuple(fields), (), alternatives, Calendars(corrected, False)).findings([listed])
+    folders, calendars = list(map(Folders, range(len(alternatives)))), Calendars(corrected, False)
+    return Survey(tuple(fields), (), alternatives, folders, calendars).findings([listed])
 
 
 def written(path, columns, **options):

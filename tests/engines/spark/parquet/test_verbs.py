@@ -11,25 +11,7 @@ from pyspark.errors import AnalysisException
 
 import sparkflow as sf
 from sparkflow.engines import runtime
-from tests.engines.spark.parquet.samples import last_read
-from tests.support.engines import CONNECT
-
-ROWS, TOTAL = 120, 7140
-
-
-@pytest.fixture(params=["classic", pytest.param("connect", marks=CONNECT)])
-def either(request):
-    return request.getfixturevalue("connect" if request.param == "connect" else "spark")
-
-
-@pytest.fixture
-def folder(tmp_path):
-    """Two files, which Spark reads in the order of their ids, since the first is larger."""
-    (made := tmp_path / "rows").mkdir()
-    for number, ids in enumerate([np.arange(80), np.arange(80, ROWS)]):
-        table = pa.table({"id": ids, "k": ids % 3, "v": [[n, 1.0] for n in ids.tolist()]})
-        pq.write_table(table, made / f"{number}.parquet", row_group_size=20, compression="none")
-    return made
+from tests.engines.spark.parquet.samples import ROWS, TOTAL, last_read
 
 
 @pytest.mark.spark

@@ -10,7 +10,6 @@ import pytest
 import sparkflow as sf
 from sparkflow.engines.spark.parquet.direct import rows_of
 from sparkflow.engines.spark.updating.files import FileInput
-from tests.engines.spark.parquet.test_verbs import either  # noqa: F401
 from tests.engines.spark.updating.pieces import ids_of, one_piece
 
 pytestmark = pytest.mark.spark
@@ -22,12 +21,13 @@ def put(path, ids):
 
 
 def today(spark, path, known=(), filters=None):
-    found = FileInput(rows_of(sf.read_parquet(spark, path, filters=filters)), [0], "test", None)
+    frame = sf.read_parquet(spark, path, filters=filters)
+    found = FileInput(rows_of(frame), frame.columns, [0], "test", None)
     assert found.obstacle(known) is None
     return found
 
 
-def test_files_that_are_new_moved_replaced_and_gone(either, tmp_path):  # noqa: F811
+def test_files_that_are_new_moved_replaced_and_gone(either, tmp_path):
     first, moved, some = tmp_path / "in", tmp_path / "moved", [("id", ">=", 1), ("k", "<", 9)]
     for name, ids in {"k=1/a %.parquet": [0, 1, 2], "k=2/b": [-1], "k=2/c": []}.items():
         put(first / name, ids)
@@ -62,8 +62,10 @@ def test_files_that_are_new_moved_replaced_and_gone(either, tmp_path):  # noqa: 
 
 
 @pytest.mark.classic
-def test_a_file_that_is_read_twice_is_an_obstacle(either, tmp_path):  # noqa: F811
+def test_a_file_that_is_read_twice_is_an_obstacle(either, tmp_path):
     put(tmp_path / "a", [1])
     frame = sf.read_parquet(either, [tmp_path, tmp_path / "a"])
     assert frame.count() == 2
-    assert "more than once" in FileInput(rows_of(frame), [0], "test", None).obstacle([])
+    assert "more than once" in FileInput(rows_of(frame), frame.columns, [0], "test", None).obstacle(
+        []
+    )

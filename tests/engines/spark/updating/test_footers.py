@@ -17,8 +17,7 @@ import sparkflow as sf
 from sparkflow.engines.ownership import frame_of
 from sparkflow.engines.spark.parquet import files, watch
 from sparkflow.verbs.origins import origin_of
-from tests.engines.spark.parquet.samples import last_read
-from tests.engines.spark.parquet.test_verbs import TOTAL, either, folder  # noqa: F401
+from tests.engines.spark.parquet.samples import TOTAL, last_read
 from tests.engines.spark.updating.test_files import put
 
 pytestmark = pytest.mark.spark
@@ -61,7 +60,7 @@ def forge(path, ids):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts with inotify")
-def test_an_update_opens_only_the_files_that_it_has_not_finished(either, tmp_path):  # noqa: F811
+def test_an_update_opens_only_the_files_that_it_has_not_finished(either, tmp_path):
     source, output = tmp_path / "in", tmp_path / "out"
 
     def update(**options):
@@ -88,7 +87,7 @@ def test_an_update_opens_only_the_files_that_it_has_not_finished(either, tmp_pat
     assert update(version=2, changed="redo") == (11, {"b", "c", "d", "e"})
 
 
-def test_a_late_plan_has_the_values_and_the_schema_of_the_call(either, folder):  # noqa: F811
+def test_a_late_plan_has_the_values_and_the_schema_of_the_call(either, folder):
     scale, total, offset = sf.Variable(2), sf.Variable(0, merge="sum"), [0]
 
     def scaled(id):
@@ -107,7 +106,7 @@ def test_a_late_plan_has_the_values_and_the_schema_of_the_call(either, folder): 
 
 
 @pytest.mark.once
-def test_a_map_that_was_never_planned_is_freed_at_once(spark, folder):  # noqa: F811
+def test_a_map_that_was_never_planned_is_freed_at_once(spark, folder):
     total = sf.Variable(0, merge="sum")
     gc.disable()
     try:
@@ -121,7 +120,7 @@ def test_a_map_that_was_never_planned_is_freed_at_once(spark, folder):  # noqa: 
 
 
 @pytest.mark.parametrize("driver", ["sees the files", "does not"])
-def test_a_change_before_the_first_look_is_named(either, tmp_path, monkeypatch, driver):  # noqa: F811
+def test_a_change_before_the_first_look_is_named(either, tmp_path, monkeypatch, driver):
     def assert_raises(change, how):
         put(tmp_path / "b", [2])
         settle(tmp_path / "b")
@@ -139,7 +138,7 @@ def test_a_change_before_the_first_look_is_named(either, tmp_path, monkeypatch, 
         assert_raises(os.unlink, "has gone")
 
 
-def test_files_that_a_map_does_not_read_may_change(either, tmp_path):  # noqa: F811
+def test_files_that_a_map_does_not_read_may_change(either, tmp_path):
     for name in ("k=1/a", "k=2/a"):
         put(tmp_path / name, [1])
     frame = sf.read_parquet(either, tmp_path, filters=[("k", "==", 1)])
@@ -150,7 +149,7 @@ def test_files_that_a_map_does_not_read_may_change(either, tmp_path):  # noqa: F
 
 
 @pytest.mark.classic
-def test_the_values_of_folders_wait_with_the_listing(either, tmp_path):  # noqa: F811
+def test_the_values_of_folders_wait_with_the_listing(either, tmp_path):
     null, big = "__HIVE_DEFAULT_PARTITION__", 10**20
     for day, word in {"0001-01-01": "x", "2020-02-03": null}.items():
         put(tmp_path / f"d={day}/t=2020-01-01 10%3A00%3A00/s={word}/b={big}/f=0.5/n={null}/a", [1])

@@ -22,11 +22,12 @@ from sparkflow.commit.updating.inputs import KNOWN, Done, Input, Remainder
 from sparkflow.engines.local.cluster import LocalCluster
 from sparkflow.engines.local.frame import LocalFrame
 from sparkflow.engines.ownership import frame_of
-from sparkflow.engines.records import remember
+from sparkflow.engines.records import recall, remember
 from sparkflow.engines.spark.parquet.conditions import Condition
 from sparkflow.engines.spark.parquet.direct import Delivery, FileRows
 from sparkflow.engines.spark.parquet.matching import Calendars
-from sparkflow.engines.spark.parquet.survey import Survey, splits
+from sparkflow.engines.spark.parquet.steps import Derived
+from sparkflow.engines.spark.parquet.survey import Folders, Survey, splits
 from sparkflow.engines.spark.updating import files, hashes
 from sparkflow.files.cache.folder import CacheSettings
 from sparkflow.files.outputs import names
@@ -48,6 +49,8 @@ class InProcess:
         patch.setattr(LocalFrame, "lazy", True)
         patch.setattr(LocalFrame, "map", _unmapped)
         patch.setattr(LocalFrame, "run", functools.partialmethod(_run, self))
+        patch.setattr(LocalFrame, "files", property(_files_of), raising=False)
+        patch.setattr(LocalFrame, "derived", Derived(), raising=False)
         patch.setattr(update, "SparkFrame", LocalFrame)
         patch.setattr(update, "RowInput", functools.partial(_Rows, self))
         # These few rows are shared out, and have stretches of failed ones.
@@ -103,6 +106,10 @@ def _in_task(stage, partition, attempt):
         TaskContext._setTaskContext(None)
 
 
+def _files_of(frame):
+    return recall(frame.source, FileRows)
+
+
 def _unmapped(frame, task, columns, outputs, pinned):
     fields = (out.field if out.position is None else frame.field(out.position) for out in outputs)
     return pa.schema(fields).empty_table()
@@ -116,6 +123,7 @@ class _Files(FileRows):
     """The rows of `read_parquet`. It is also their scan, and the cluster that the scan has."""
 
     fields = struct_of("id long, source long").fields
+    places = range(2)
 
     def __init__(self, engine, local, corpus, setup, chance):
         self.scan = self.cluster = self
@@ -125,7 +133,7 @@ class _Files(FileRows):
         self.alternatives = [[Condition(digit, ">=", (LEAST,), pa.int64())] * setup.filtered]
         self.row_filters, self._paths = str(setup.filtered), sorted(corpus.folder.iterdir())
         fields = (*table_of([]).schema, digit)
-        self._survey = Survey(fields, (), self.alternatives, Calendars(True, False))
+        self._survey = Survey(fields, (), self.alternatives, [Folders(0)], Calendars(True, False))
 
     def look(self, spared):
         found = ((path.as_uri(), path.stat()) for path in self._paths)

@@ -1,0 +1,1 @@
+"""Reading from a plan which columns and rows some steps take of a frame."""
