@@ -113,6 +113,10 @@ class Cluster(ABC):
         """Into how many shards to cut changes of about `size` bytes from each of `sources`."""
         return 1
 
+    def reads_partials(self, size: int) -> bool:
+        """Whether the driver itself opens the only executor's partials, which merge to `size`."""
+        return False
+
     def hold(self, key: Hashable, needed: Callable[[], bool]) -> None:  # noqa: B027
         """Keep idle executors, with the state that they have just taken on, while `needed()`."""
 

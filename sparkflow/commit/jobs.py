@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from sparkflow.commit.cluster import Cluster
 from sparkflow.commit.errands import Errand
 from sparkflow.commit.map_task import OWN, REPAIRED, MapTask, repaired_text
-from sparkflow.commit.partials import FetchPartials
+from sparkflow.commit.partials import FetchPartials, Found, merged
 from sparkflow.commit.pieces import Fetched
 from sparkflow.commit.receipts import Receipt
 from sparkflow.state.copies.access import ShippedData
@@ -56,16 +58,17 @@ class Jobs:
 
     def ask_for_partials(self, wanted: list[Receipt], attempt: int) -> Fetched:
         """See `Fetcher.ask_for_partials`."""
-        calls: dict[str, list[int | None]] = {}
+        calls: dict[str, set[int]] = {}
         for receipt in wanted:
-            calls.setdefault(receipt.executor, []).append(receipt.call)
+            assert receipt.call is not None
+            calls.setdefault(receipt.executor, set()).add(receipt.call)
         sizes = [receipt.size for receipt in wanted]
-        self.fetched_bytes = max(self.fetched_bytes, sum(sizes))
-        shards, layouts = (
-            self.cluster.shards(self.merged_size(sizes), len(calls)),
-            self.shipped_layouts,
-        )
+        self.fetched_bytes, size = max(self.fetched_bytes, sum(sizes)), self.merged_size(sizes)
+        if self.cluster.reads_partials(size) and os.path.isdir(wanted[0].area):
+            found, changes = merged(Path(wanted[0].area), calls[wanted[0].executor], self.layouts)
+            return Fetched([Found(wanted[0].executor, found)], changes, executors=1)
         assert self.task.phase is not None
+        shards, layouts = self.cluster.shards(size, len(calls)), self.shipped_layouts
         work = FetchPartials(self.task.phase, self.cluster.shipper.ship(calls), layouts, shards)
         return self.cluster.visit(work, layouts, shards, attempt, "reduce: fetch state")
 

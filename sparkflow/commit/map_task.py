@@ -187,7 +187,8 @@ class Job:
         calls = tuple(call_list.items())
         size = partials.store(site, task.phase or 0, calls, total.result(), layouts) if calls else 0
         for receipt in receipts:
-            note = replace(receipt, size=size if receipt.partition in call_list else 0)
+            own = size if receipt.partition in call_list else 0
+            note = replace(receipt, size=own, area=str(site.folder.path(receipt.phase)))
             yield from pieces.cut(partials.fresh_id(), note, {}, layouts, 1)
 
 
@@ -302,7 +303,7 @@ class _Run:
         assert receipt.partition is not None and receipt.call is not None
         call_list = ((receipt.partition, receipt.call),)
         size = partials.store(self._site, receipt.phase, call_list, changes, self.layouts)
-        return replace(receipt, size=size)
+        return replace(receipt, size=size, area=str(self._site.folder.path(receipt.phase)))
 
     def close(self) -> None:
         self._call = None  # it refers back here, and a cycle would keep the snapshots

@@ -19,7 +19,7 @@ from sparkflow.commit.pieces import Changes, Fetched, Layouts, Total
 from sparkflow.commit.receipts import LOST, Receipt
 from sparkflow.errors import CacheError
 from sparkflow.files.cache import packing
-from sparkflow.files.cache.folder import Folder, entries, locked, size_of
+from sparkflow.files.cache.folder import entries, locked, size_of
 from sparkflow.state.copies.access import ShippedData
 from sparkflow.tasks.functions.site import Records, TaskSite
 
@@ -116,22 +116,23 @@ class FetchPartials:
     shards: int
 
     def __call__(self, site: TaskSite) -> Records:
-        layouts = self.layouts.open()
-        calls, changes = self._merge(site.folder, layouts)
+        layouts, wanted = self.layouts.open(), self.wanted.open().get(site.folder.executor, ())
+        calls, changes = merged(site.folder.path(self.phase), set(wanted), layouts)
         note = Found(site.folder.executor, calls)
         return pieces.cut(fresh_id(), note, changes, layouts, self.shards)
 
-    def _merge(self, folder: Folder, layouts: Layouts) -> tuple[tuple[int, ...], Changes]:
-        wanted = set(self.wanted.open().get(folder.executor, ()))
-        area, total, calls = folder.path(self.phase), Total(layouts), list[int]()
-        if wanted and area.is_dir():
-            with locked(area / "lock", shared=True):
-                singles = (p for p in area.glob("*.partial") if int(p.name.split(".")[0]) in wanted)
-                read = (partial for _, partial in _read([*area.glob("*.fold"), *singles]))
-                for call_list, changes in choose(read, wanted):
-                    total.add(changes)
-                    calls += (call for _, call in call_list)
-        return tuple(calls), total.result()
+
+def merged(area: Path, wanted: Set[int], layouts: Layouts) -> tuple[tuple[int, ...], Changes]:
+    """Those of some calls that have partials in a folder, and the merge of their changes."""
+    total, calls = Total(layouts), list[int]()
+    if wanted and area.is_dir():
+        with locked(area / "lock", shared=True):
+            singles = (p for p in area.glob("*.partial") if int(p.name.split(".")[0]) in wanted)
+            read = (partial for _, partial in _read([*area.glob("*.fold"), *singles]))
+            for call_list, changes in choose(read, wanted):
+                total.add(changes)
+                calls += (call for _, call in call_list)
+    return tuple(calls), total.result()
 
 
 class Fetcher(Protocol):

@@ -40,6 +40,7 @@ class Receipt:
     written: tuple[str, ...] = ()  # ids of resources
     inline: bytes | None = None
     size: int = 0
+    area: str = ""  # the path of the partial's folder there
     seconds: float = 0.0
     copies: tuple[tuple[str, str], ...] = ()  # (resource, executor-scope copy) pairs written
     task: tuple[int, int] | None = None  # the task's index, and a number that rises with attempts

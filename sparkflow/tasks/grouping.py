@@ -73,7 +73,10 @@ def reordered(column: pa.Array, order: Array) -> pa.Array:
         items, lengths = column.flatten(), list_lengths(column)
         if not (column.null_count or items.null_count) and lengths.min() == lengths.max() > 0:
             rows = items.to_numpy(zero_copy_only=False).reshape(len(column), -1)
-            return block_to_arrow(rows.take(order, axis=0), column.type, "a column")
+            # Arrow's pool uses memory again, where NumPy would have the system clear new pages.
+            moved = np.frombuffer(pa.allocate_buffer(rows.nbytes), rows.dtype).reshape(rows.shape)
+            rows.take(order, axis=0, out=moved, mode="clip")
+            return block_to_arrow(moved, column.type, "a column")
     return column.take(order)
 
 

@@ -66,8 +66,9 @@ class KeyIndex:
         return entry
 
     def _resolve(self, keys: Keys, tags: Array, *, adding: bool, mostly_new: bool = False) -> Array:
+        before = len(self)
         entries = self._probe(keys, tags, adding, mostly_new)
-        if self._tag_is_key:
+        if self._tag_is_key or len(self) - before == len(keys):  # each key has just been stored
             return entries
         rows = self._suspects(keys, tags, entries)
         while len(rows):
@@ -95,7 +96,8 @@ class KeyIndex:
         first = len(self) + 1
         entries, sources = self._tags.add(tags, mostly_new=mostly_new)
         if len(sources) and not self._tag_is_key:
-            for place, column in enumerate(keys.take(sources).columns):
+            new = keys if len(sources) == len(keys) else keys.take(sources)
+            for place, column in enumerate(new.columns):
                 if isinstance(column, np.ndarray):
                     end = first + len(column)
                     self._store.reserve(f"key{place}", end)[first:end] = column

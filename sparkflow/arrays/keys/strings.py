@@ -18,6 +18,7 @@ from sparkflow.errors import CastError
 
 _MASKS = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
 _CHUNK = 2**15
+_WEIGHT = 4  # the kernels save as much on hashing and comparing a string as on this many integers
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -98,7 +99,7 @@ def tags(column: pa.Array) -> Array:
     """A 64-bit tag per string: up to 7 bytes are their own tag, and longer ones are hashed."""
     offsets, data = buffers(column)
     found = np.empty(len(column), np.uint64)
-    if kernels := fast.kernels(2 * len(column)):
+    if kernels := fast.kernels(_WEIGHT * len(column)):
         kernels.string_tags(offsets, data, found)
         return found
     for start in range(0, len(column), _CHUNK):

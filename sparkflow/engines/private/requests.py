@@ -231,16 +231,21 @@ def names_on_server(spark: SparkSession, message: Message) -> set[str]:
     return set(NAME.findall(told.explain_string)).difference(names_in(message))
 
 
+@functools.lru_cache(maxsize=1)
+def _json_tools(packages: Any) -> tuple[Any, Any, Any]:
+    """Each dot of a class's name is a call into the JVM."""
+    mapper = packages.com.fasterxml.jackson.databind.ObjectMapper()
+    return mapper, packages.java.io.ByteArrayOutputStream, packages.java.util.zip.GZIPOutputStream
+
+
 @checked
 def strings(frame: DataFrame, array: Any) -> list[str]:
     """An array of strings in a classic frame's JVM. Py4J would make two calls for each.
 
     They are compressed, because an answer of over 8 kB waits 40 ms for TCP's acknowledgement.
     """
-    packages: Any = frame.sparkSession.sparkContext._jvm
-    mapper = packages.com.fasterxml.jackson.databind.ObjectMapper()
-    packed = packages.java.io.ByteArrayOutputStream()
-    mapper.writeValue(packages.java.util.zip.GZIPOutputStream(packed), array)
+    mapper, stream, zipping = _json_tools(frame.sparkSession.sparkContext._jvm)
+    mapper.writeValue(zipping(packed := stream()), array)
     return list(json.loads(gzip.decompress(packed.toByteArray())))
 
 

@@ -5,15 +5,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import socket
 import sys
+import weakref
 import zipimport
 
 _LOOPBACK = "127.0.0.1", "::1"
 _NEW_MODULES = 50
 _frozen_modules = 0
+_connections = weakref.WeakSet[socket.socket]()  # to the JVM
 
 
 def tune() -> None:
@@ -28,6 +31,7 @@ def tune() -> None:
             _send_at_once()
         gc.freeze()
         _frozen_modules = len(sys.modules)
+    _acknowledge()
     # Each task has every zip on the path read again, once for each package imported from it.
     # Spark's own zips never change, and neither does the one that sparkflow was shipped in.
     own = set(os.environ.get("PYTHONPATH", "").split(os.pathsep))
@@ -46,6 +50,15 @@ def _send_at_once() -> None:
     for item in gc.get_objects():
         if type(item) is socket.socket and item.fileno() >= 0 and _is_to_jvm(item):
             item.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            _connections.add(item)
+
+
+def _acknowledge() -> None:
+    """The JVM holds back a small input in the same way, until its task's code is acknowledged."""
+    if sys.platform == "linux":
+        for connection in _connections:
+            with contextlib.suppress(OSError):  # it was closed
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 def _is_to_jvm(connection: socket.socket) -> bool:

@@ -60,7 +60,8 @@ class Mean(_Averaging, Elementwise):
         return [parts[0], weights, *parts[1:]]
 
     def summarize(self, values: Array, starts: Array, what: str) -> State:
-        totals = [_SUM.merge_runs([part], starts, what)[0] for part in self._parts(values)]
+        parts = [values] if values.dtype.kind == "f" else self._parts(values)
+        totals = [_SUM.summarize(part, starts, what)[0] for part in parts]
         ends = np.concatenate([starts[1:], [len(values)]])
         return [totals[0], ends - starts, *totals[1:]]
 

@@ -49,7 +49,7 @@ class _Ufunc(Elementwise, PlainCombiner):
         if rows.dtype.kind in NUMERIC and len(starts) == 1:
             return [self.ufunc.reduce(rows, axis=0, dtype=rows.dtype.type, keepdims=True)]
         if rows.dtype.kind in "iuf" and rows[:1].size >= _WIDE:
-            return [_merge_wide(self.ufunc, rows, starts)]
+            return [_merge_wide(self.ufunc, rows, starts, rows.dtype)]
         with decimal_room():
             return [self.ufunc.reduceat(rows, starts, axis=0, dtype=rows.dtype.type)]
 
@@ -140,6 +140,11 @@ class Sum(Adding, _Ufunc):
     def merge(self, a: State, b: State, what: str) -> State:
         return [add(a[0], b[0], f"the sum for {what}")]
 
+    def summarize(self, values: Array, starts: Array, what: str) -> State:
+        if values.dtype.kind == "f" and values[:1].size >= _WIDE:  # spares a wider copy of them all
+            return [_merge_wide(np.add, values, starts, self.working_dtype(values.dtype))]
+        return super().summarize(values, starts, what)
+
     def merge_runs(self, state: State, starts: Array, what: str) -> State:
         (rows,) = state
         if rows.dtype.kind == "m":
@@ -216,15 +221,16 @@ def add_rows(target: Array, rows: Array, values: Array, what: str) -> None:
     target[touched] = convert(totals, target.dtype, f"the sum for {what}")
 
 
-def _merge_wide(ufunc: np.ufunc, rows: Array, starts: Array) -> Array:
+def _merge_wide(ufunc: np.ufunc, rows: Array, starts: Array, dtype: DType) -> Array:
     """`ufunc.reduceat`, which walks down one column at a time, done a whole row at a time."""
     lengths = np.diff(starts, append=len(rows))
     longest_first = np.argsort(-lengths)
     starts, lengths = starts[longest_first], lengths[longest_first]
-    totals, long = rows.take(starts, axis=0), np.count_nonzero(lengths > _SHORT)
+    totals = rows.take(starts, axis=0).astype(dtype, copy=False)
+    long = np.count_nonzero(lengths > _SHORT)
     for run in range(long):
         whole = rows[starts[run] : starts[run] + lengths[run]]
-        ufunc.reduce(whole, axis=0, dtype=rows.dtype.type, out=totals[run])
+        ufunc.reduce(whole, axis=0, dtype=dtype.type, out=totals[run])
     for step in range(1, _SHORT):
         part = slice(long, np.count_nonzero(lengths > step))
         if part.stop == long:

@@ -6,7 +6,7 @@ files there. Given each file, it would run a task to list each one.
 
 from __future__ import annotations
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StructType
 
@@ -85,8 +85,8 @@ class TableScan(Scan):
         values = (sql.col(f"p{n}").alias(key) for n, key in enumerate(self._keys))
         return self._files.select(sql.struct(*files.DESCRIBING).alias(about), *values)
 
-    def _describing(self, named: DataFrame) -> list[Column]:
-        return [sql.col(f"{named.columns[0]}.{part}") for part in files.DESCRIBING]
+    def _describing(self, named: DataFrame) -> list[str]:
+        return [f"{named.columns[0]}.{part}" for part in files.DESCRIBING]
 
     def rows(self) -> DataFrame:
         """All the rows of the files."""

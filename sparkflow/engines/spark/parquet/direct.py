@@ -30,6 +30,8 @@ from sparkflow.tasks.functions.site import Body
 _SPLITS_PER_TASK = 4
 _NARROW_BLOCK = 2**16  # rows
 _ZONED = "timestamp_micros(0)"  # it reaches a task in the time zone that the session has by then
+_PADDING = [f"binary(null) pad{n}" for n in range(4)]  # Spark counts each as 100 bytes
+_ROW_BYTES = 140  # a padded row counts for half of its 424 bytes, and this leaves a margin
 
 
 @dataclass(frozen=True)
@@ -119,15 +121,14 @@ class Direct(ABC):
         """The same for a frame that the user gets, on which Spark plans as it would on the files.
 
         Spark would broadcast whatever is made of a few numbers, so they are picked from a range
-        as large as the files. And it refuses to overwrite only what the analysed plan reads, so
-        the files are in a branch that the optimizer then removes.
+        that, with some wide columns of nulls, it reckons to be as large as the files. And it refuses
+        to overwrite only what the analysed plan reads, so the files are in a branch that the
+        optimizer then removes.
         """
-        shift = 0 if self.trial else (self.scan.size // self.count // 8).bit_length()
+        shift = 0 if self.trial else (self.scan.size // self.count // _ROW_BYTES).bit_length()
         every = self.scan.spark.range(self.count << shift, numPartitions=tasks)
-        picked = every.where(f"(id & {(1 << shift) - 1}L) = 0").selectExpr(
-            f"shiftright(id, {shift})"
-        )
-        return picked.union(self.scan.unread).selectExpr("*", _ZONED)
+        picked = every.union(self.scan.unread).where(f"(id & {(1 << shift) - 1}L) = 0")
+        return picked.selectExpr(f"shiftright(id, {shift})", _ZONED, *_PADDING)
 
 
 class FileRows(Direct):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as sql
+from pyspark.sql import DataFrame
 
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet import listing, outputs
@@ -51,10 +50,10 @@ class FolderScan(Scan):
             return "Spark does not list the values of a partition column"
         return None
 
-    def _describing(self, files: DataFrame) -> list[Column]:
+    def _describing(self, files: DataFrame) -> list[str]:
         about = listing.metadata_column(files)
         parts = "{}.file_path", "{}.file_size", "unix_millis({}.file_modification_time)"
-        return [sql.expr(part.format(about)) for part in parts]
+        return [part.format(about) for part in parts]
 
     def _as_of_now(self, listed: DataFrame) -> tuple[DataFrame, int | None]:
         return listing.as_of_now(listed, self.cluster)

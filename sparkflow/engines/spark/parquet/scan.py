@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StructField
 
@@ -126,9 +126,13 @@ class Scan(ABC):
         assert self._settings is not None
         on_folders = [[c for c in some if c.name in partitioned] for some in comparisons]
         self._compare(comparisons, partitioned)
-        listed = files.where(filters.either(on_folders)).select(
-            *self._describing(files), *map(quoted, partitioned), *map(filters.both, on_folders)
-        )
+        about = self._describing(files)
+        if partitioned:
+            listed = files.where(filters.either(on_folders)).select(
+                *map(sql.expr, about), *map(quoted, partitioned), *map(filters.both, on_folders)
+            )
+        else:  # in text, since each `Column` costs a dozen calls into the JVM
+            listed = files.selectExpr(*about, *["true"] * len(comparisons))
         self._listed, self._listed_files = self._as_of_now(wire.renamed(listed))
         unread = {*partitioned, *self._doubts}
         stored = [
@@ -174,8 +178,8 @@ class Scan(ABC):
         return scan
 
     @abstractmethod
-    def _describing(self, files: DataFrame) -> list[Column]:
-        """A file's URI, its size, and its time in milliseconds."""
+    def _describing(self, files: DataFrame) -> list[str]:
+        """SQL for a file's URI, its size, and its time in milliseconds."""
 
     def _as_of_now(self, listed: DataFrame) -> tuple[DataFrame, int | None]:
         """The same rows in a frame that keeps them, and how many if that is known."""

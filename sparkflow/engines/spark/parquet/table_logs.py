@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 
+from sparkflow.engines.private import members
 from sparkflow.engines.spark.parquet.files import name_of
 from sparkflow.engines.spark.parquet.listing import files_of
 from sparkflow.errors import BadValueError
@@ -98,7 +100,7 @@ def _look(
 ) -> dict[str, set[str]]:
     suspects = {folder + kind.log: (folder, kind) for folder, kind in folders}
     outputs: dict[str, set[str]] = {}
-    for found in _found(spark, root, list(suspects), known) if suspects else ():
+    for found in _found(spark, root, list(suspects), known):
         path = found.removeprefix(root)
         for log in (path, path.rpartition("/")[0]):
             folder, kind = suspects.get(log, ("", None))
@@ -132,12 +134,16 @@ def _found(spark: SparkSession, root: str, paths: Sequence[str], known: str) -> 
 
     A folder that Spark may not look into fails the whole glob, which is then halved.
     """
+    if root.startswith("file:") and _is_here(spark, root + known):
+        paths = [path for path in paths if os.path.lexists(name_of(root + path))]
+    if not paths:
+        return []
     if len(paths) > 1:
         # Hadoop drops the escapes inside braces, so any character stands in for a special one.
         alternatives = ",".join(_SPECIAL.sub("?", unquote(path)) for path in [*paths, known])
         asked = [f"{root}{{{alternatives}}}"]
     else:
-        asked = [root + literal(path) for path in paths]
+        asked = [root + literal(paths[0])]
     try:
         reader = spark.read.format("binaryFile")
         reader = reader.options(recursiveFileLookup=True, ignoreMissingFiles=True)
@@ -146,3 +152,8 @@ def _found(spark: SparkSession, root: str, paths: Sequence[str], known: str) -> 
     except Exception:  # each engine and file system has its own
         halves = (paths[: len(paths) // 2], paths[len(paths) // 2 :]) if len(paths) > 1 else ()
         return [file for half in halves for file in _found(spark, root, half, known)]
+
+
+def _is_here(spark: SparkSession, uri: str) -> bool:
+    """Whether Spark lists a local file on the disk that this process sees."""
+    return not members.is_remote_session(spark) and os.path.exists(name_of(uri))

@@ -30,7 +30,8 @@ def spark_in_new_york(either):
 
 
 def total(frame, name="id"):
-    return sf.reduce_blocks(lambda x: {"s": x.sum()}, frame, "sum", feed_dict={"x": name})["s"]
+    found = sf.reduce_blocks(lambda x: {"s": x.sum()}, frame, "sum", feed_dict={"x": name})
+    return found.get("s")
 
 
 @pytest.mark.classic
