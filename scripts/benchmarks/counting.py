@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 import sparkflow as sf
 from benchmarks.harness import compare, workload
-from benchmarks.local_spark import SCRATCH, parquet, pooled, spark
+from benchmarks.local_spark import SCRATCH, cluster, parquet, pooled, spark
 from benchmarks.writing_peers import import_daft
 
 ROWS, DISTINCT = 10_000_000, 1_000_000
@@ -76,6 +76,13 @@ def count() -> None:
         every = (ways | {"DuckDB": _on_duckdb}).items()
         contenders = {name: functools.partial(way, path) for name, way in every}
         compare(title, pooled(contenders), repeats=5, same=_same)
+
+
+@workload
+def count_cluster() -> None:
+    """The same with executors that are apart from the driver."""
+    with cluster():
+        count()
 
 
 @workload

@@ -121,9 +121,9 @@ class Direct(ABC):
         """The same for a frame that the user gets, on which Spark plans as it would on the files.
 
         Spark would broadcast whatever is made of a few numbers, so they are picked from a range
-        that, with some wide columns of nulls, it reckons to be as large as the files. And it refuses
-        to overwrite only what the analysed plan reads, so the files are in a branch that the
-        optimizer then removes.
+        that, with some wide columns of nulls, it reckons to be as large as the files. And it
+        refuses to overwrite only what the analysed plan reads, so the files are in a branch that
+        the optimizer then removes.
         """
         shift = 0 if self.trial else (self.scan.size // self.count // _ROW_BYTES).bit_length()
         every = self.scan.spark.range(self.count << shift, numPartitions=tasks)

@@ -17,6 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StructField
 
+from sparkflow.arrays.columns.batches import wire_name
 from sparkflow.arrays.columns.frames import quoted
 from sparkflow.arrays.columns.types import to_arrow
 from sparkflow.engines.spark import wire
@@ -128,12 +129,13 @@ class Scan(ABC):
         self._compare(comparisons, partitioned)
         about = self._describing(files)
         if partitioned:
-            listed = files.where(filters.either(on_folders)).select(
-                *map(sql.expr, about), *map(quoted, partitioned), *map(filters.both, on_folders)
-            )
+            wanted, flags = files.where(filters.either(on_folders)), map(filters.both, on_folders)
+            listed = wanted.select(*map(sql.expr, about), *map(quoted, partitioned), *flags)
+            listed = wire.renamed(listed)
         else:  # in text, since each `Column` costs a dozen calls into the JVM
-            listed = files.selectExpr(*about, *["true"] * len(comparisons))
-        self._listed, self._listed_files = self._as_of_now(wire.renamed(listed))
+            about += ["true"] * len(comparisons)
+            listed = files.selectExpr([f"{part} {wire_name(n)}" for n, part in enumerate(about)])
+        self._listed, self._listed_files = self._as_of_now(listed)
         unread = {*partitioned, *self._doubts}
         stored = [
             pa.field(f.name, to_arrow(f.dataType)) for f in self.fields if f.name not in unread
