@@ -12,6 +12,7 @@ import sparkflow as sf
 from sparkflow.arrays.keys.store import Store
 from sparkflow.commit import pieces
 from sparkflow.engines.classic import shipper
+from tests.support.clusters import local_dir
 from tests.support.engines import CONNECT
 
 WIDTH = 32
@@ -85,6 +86,28 @@ def test_the_results_of_blocks_may_be_larger_than_a_result(narrow, trace):
     total = sf.reduce_blocks(draw, narrow.range(0, 3, 1, 3), merge="sum")
     assert trace.numbers() == [0, 1, 2]
     np.testing.assert_allclose(total["v"], sum(draw([n])["v"] for n in range(3)))
+
+
+@pytest.mark.once
+@pytest.mark.own_spark("narrow")
+@pytest.mark.parametrize("harm", [None, Path.unlink, lambda path: path.write_bytes(b"torn")])
+def test_a_local_driver_reads_the_partials_itself(narrow, trace, harm):
+    counts, sc = sf.MutableHashTable(str, np.int64, 0, merge="sum"), narrow.sparkContext
+
+    def count(id):
+        trace.add(id[0], local_dir())
+        counts.accumulate(np.char.add("a long key ", (id % 90_000).astype(str)), 1)
+
+    mapped = sf.map_blocks(count, narrow.range(0, 180_000, 1, 2))
+    assert mapped.count() == 180_000
+    partials = sorted(Path(trace.lines()[0][1]).rglob("*.partial"), key=os.path.getmtime)[-2:]
+    assert len(partials) == 2
+    if harm:
+        harm(partials[0])
+    calls, jobs = len(trace.lines()), len(sc.statusTracker().getJobIdsForGroup())
+    assert sf.reduce(counts, mapped).to_dict() == {f"a long key {n}": 2 for n in range(90_000)}
+    assert len(trace.lines()) == calls * (1.5 if harm else 1)
+    assert harm or len(sc.statusTracker().getJobIdsForGroup()) == jobs
 
 
 @pytest.mark.once

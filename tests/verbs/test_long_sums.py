@@ -1,4 +1,4 @@
-"""Sums and means of intervals and decimals are true, or they raise."""
+"""Sums and means of intervals, decimals and narrow floats are true, or they raise."""
 
 import datetime
 from decimal import Decimal
@@ -55,3 +55,14 @@ def test_decimals_keep_every_digit_or_raise():
     assert sf.reduce_blocks(lambda d: {"d": d[0]}, frame, "mean") == {"d": big}
     with pytest.raises(sf.SparkflowError, match="does not fit"):
         sf.aggregate({"d": "sum"}, frame, "k")
+
+
+@pytest.mark.parametrize("rule", ["sum", "mean"])
+def test_vectors_of_narrow_floats_add_up_in_doubles(rule):
+    random = np.random.default_rng(0)
+    keys = random.permutation(np.repeat(np.arange(6), [1, 2, 31, 32, 33, 500]))
+    vectors = (random.random((len(keys), 8)) * 2**24).astype(np.float32).round()
+    frame = pa.table({"k": keys, "v": pa.array(list(vectors))})
+    found = sf.aggregate({"v": rule}, frame, "k", schema="v array<double>").sort_by("k")
+    expected = [getattr(vectors[keys == k].astype(np.float64), rule)(axis=0) for k in range(6)]
+    np.testing.assert_array_equal(found["v"].to_pylist(), expected)

@@ -141,7 +141,8 @@ class Sum(Adding, _Ufunc):
         return [add(a[0], b[0], f"the sum for {what}")]
 
     def summarize(self, values: Array, starts: Array, what: str) -> State:
-        if values.dtype.kind == "f" and values[:1].size >= _WIDE:  # spares a wider copy of them all
+        """Vectors of floats are added up as they are, which spares a wider copy of them all."""
+        if values.dtype.kind == "f" and values[:1].size >= _WIDE and len(starts) > 1:
             return [_merge_wide(np.add, values, starts, self.working_dtype(values.dtype))]
         return super().summarize(values, starts, what)
 

@@ -186,5 +186,7 @@ connection = socket.create_connection(jvm.getsockname())
 gc.freeze()
 tuning.tune()
 print(bool(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)))
+connection.close()
+tuning.tune()
 """
     assert subprocess.check_output([sys.executable, "-c", worker], text=True) == "True\n"
