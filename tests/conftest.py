@@ -99,6 +99,11 @@ def connect(sparks):
     return sparks.connect()
 
 
+@pytest.fixture(params=["classic", pytest.param("connect", marks=CONNECT)])
+def either(request):
+    return request.getfixturevalue("connect" if request.param == "connect" else "spark")
+
+
 @pytest.fixture(
     params=[
         "arrow",

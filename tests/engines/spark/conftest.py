@@ -4,12 +4,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.engines.spark.parquet.samples import ROWS
-from tests.support.engines import CONNECT
-
-
-@pytest.fixture(params=["classic", pytest.param("connect", marks=CONNECT)])
-def either(request):
-    return request.getfixturevalue("connect" if request.param == "connect" else "spark")
 
 
 @pytest.fixture

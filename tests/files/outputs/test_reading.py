@@ -6,7 +6,6 @@ import pytest
 
 import sparkflow as sf
 from sparkflow.engines.spark.parquet import outputs, table_logs
-from tests.engines.spark.parquet.test_verbs import either  # noqa: F401
 from tests.files.outputs.samples import cut_short, put_rows, write
 from tests.files.outputs.test_format import GOLDEN
 
@@ -23,7 +22,7 @@ def read(spark, path):
 
 
 @pytest.mark.once
-def test_a_commit_that_was_cut_short_raises_until_it_is_finished(either, tmp_path, monkeypatch):  # noqa: F811
+def test_a_commit_that_was_cut_short_raises_until_it_is_finished(either, tmp_path, monkeypatch):
     out, bad = tmp_path / "an é out%", tmp_path / "bad"
 
     def torn(*paths):
