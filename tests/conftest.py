@@ -99,7 +99,7 @@ def connect(sparks):
     return sparks.connect()
 
 
-@pytest.fixture(params=["classic", pytest.param("connect", marks=CONNECT)])
+@pytest.fixture(params=["classic", pytest.param("connect", marks=engines.CONNECT)])
 def either(request):
     return request.getfixturevalue("connect" if request.param == "connect" else "spark")
 

@@ -84,7 +84,8 @@ class Cover:
         every = Pass(None, self._calls)
         parts = [one for one in whole if one.is_part_of(every) and not self._is_certain(one)]
         whole = [one for one in whole if one not in parts]
-        if whole and whole[0].calls and whole[0].calls.keys() <= rest.calls.keys():
+        # The other stages make a run if they reach as far as a whole one had rows, or everywhere.
+        if whole and set(whole[0].calls or self._all) <= rest.calls.keys():
             whole = sorted([*whole, rest], key=Pass.order)
         reference = self._checked(self._chosen(whole)) if whole else None
         if reference is None:

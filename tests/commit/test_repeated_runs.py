@@ -60,6 +60,16 @@ def test_two_complete_runs_that_differ_need_a_choice(spark, trace, first, second
     assert sf.reduce(total, mapped, recompute=False) == 10 + sum(rows)
 
 
+def test_an_iterator_read_an_input_that_a_later_run_found_empty(spark, trace):
+    total, mapped = summed(changing(spark, trace, lambda part, turn: [] if turn else [part + 5]))
+    assert len(iterated(mapped)) == 2
+    trace.add("again")
+    run(mapped)
+    with pytest.raises(sf.SparkflowError, match="changed between runs.*run='first'"):
+        sf.reduce(total, mapped)
+    assert sf.reduce(total, mapped, run="first") == 11
+
+
 @pytest.mark.parametrize("had", [[10], []], ids=["some rows", "no rows"])
 @pytest.mark.parametrize("again", [None, run, iterated], ids=["alone", "a write", "an iterator"])
 def test_an_iterator_read_a_partition_that_has_since_been_filled(spark, trace, had, again):
