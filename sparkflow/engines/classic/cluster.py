@@ -8,7 +8,7 @@ import logging
 import re
 import uuid
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -25,8 +25,8 @@ from sparkflow.engines.classic.holding import ExecutorKeeper
 from sparkflow.engines.classic.lineage import Lineage
 from sparkflow.engines.classic.shipper import BroadcastShipper
 from sparkflow.engines.classic.tracing import JobTrace
-from sparkflow.engines.private import jvm, rdds, scheduler
-from sparkflow.engines.spark import chunks, package
+from sparkflow.engines.private import jvm, scheduler
+from sparkflow.engines.spark import package
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.worker import DriverInfo, Visit
 from sparkflow.errors import LimitError
@@ -148,10 +148,6 @@ class ClassicCluster(SparkCluster):
 
     def reads_partials(self, size: int) -> bool:
         return jvm.is_local(self.sc) and size <= min(_OWN_BYTES, self.result_bytes // 2)
-
-    def rows(self, chunked: DataFrame) -> Iterable[chunks.Chunk]:
-        """As Arrow, since pickling large rows takes the JVM twice as long."""
-        return chunks.rows_of(rdds.collect_arrow(chunked))
 
     def driver_info(self) -> DriverInfo:
         self.lineage.tidy()

@@ -16,11 +16,11 @@ from __future__ import annotations
 import contextlib
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 from pyspark import StorageLevel
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructField, StructType
 
 from sparkflow.commit import pieces
@@ -109,9 +109,8 @@ class SparkCluster(Cluster):
             return
         # The frame's own iterator runs jobs after its query has ended, and in recent releases the
         # scheduler then keeps every one of their results on the heap.
-        yield from chunks.payloads(
-            self.rows(merged) if at_once else merged.rdd.toLocalIterator(prefetchPartitions=True)
-        )
+        rows = merged.collect() if at_once else merged.rdd.toLocalIterator(prefetchPartitions=True)
+        yield from chunks.payloads(rows)
 
     def results(
         self, frame: DataFrame, body: Body, tasks: int | None, title: str
@@ -180,12 +179,11 @@ class SparkCluster(Cluster):
         return worker.DriverInfo(self.token, self.settings, expiry, epochs)
 
     def collect(self, frame: DataFrame, body: Body) -> Iterator[bytearray]:
-        """The payloads of the records that `body` yields, which have to be small."""
-        return chunks.payloads(self.rows(self.chunks(frame, body)))
+        """The payloads of the records that `body` yields, which have to be small.
 
-    def rows(self, chunked: DataFrame) -> Iterable[chunks.Chunk | Row]:
-        """Collect a frame of chunks."""
-        return chunked.collect()
+        Arrow would be quicker, but PySpark's collection of it waits for the job after Ctrl-C.
+        """
+        return chunks.payloads(self.chunks(frame, body).collect())
 
     def chunks(
         self, frame: DataFrame, body: Body, labels: tuple[int, ...] | None = None

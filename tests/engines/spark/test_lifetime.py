@@ -19,6 +19,7 @@ def test_ctrl_c_cancels_reduce_and_changes_nothing(spark, trace, own_handler):
     def before(id):
         if trace.first():
             time.sleep(200)
+            trace.add("not cancelled")
 
     def interrupt():
         wait_until(trace.path.with_suffix(".once").exists, "a task")
@@ -35,7 +36,7 @@ def test_ctrl_c_cancels_reduce_and_changes_nothing(spark, trace, own_handler):
     finally:
         signal.signal(signal.SIGINT, previous)
     wait_until(lambda: not spark.sparkContext.statusTracker().getActiveJobsIds(), "the cancel", 20)
-    assert summing.total.value[0] == 0
+    assert (summing.total.value[0], trace.lines()) == (0, [])
     assert summing.reduce(mapped) == 4950
 
 

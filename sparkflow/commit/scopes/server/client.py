@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import threading
 import time
@@ -16,6 +17,16 @@ from sparkflow.errors import ServerError
 
 _REUSE_SECONDS = 1.0
 _FAULTS = (flight.FlightError, pa.ArrowException, OSError, EOFError)
+_TIMER = "sparkflow-stream"
+
+
+@atexit.register
+def _stop_timers() -> None:
+    """A daemon thread that is inside Flight as Python ends would abort the process."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer) and thread.name == _TIMER:
+            thread.cancel()
+            thread.join(_REUSE_SECONDS)
 
 
 class Client:
@@ -78,7 +89,7 @@ class Client:
         )
         # The timer must not hold the stream: freed on a daemon thread at exit, it aborts Python.
         self._timer = threading.Timer(reuse, self._expire)
-        self._timer.daemon = True
+        self._timer.name, self._timer.daemon = _TIMER, True
         self._timer.start()
         return Stream(reader, writer, address.message_bytes)
 
