@@ -129,7 +129,8 @@ class Job:
         )
 
     def run(self):
-        with tempfile.TemporaryDirectory() as folder, sf.Session():
+        # A cancelled task may still be writing there.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, sf.Session():
             trace = Trace(Path(folder, "trace"))
             with self._cancelling(Path(folder)):
                 found = self._compute(trace)

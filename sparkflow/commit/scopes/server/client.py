@@ -21,12 +21,11 @@ _TIMER = "sparkflow-stream"
 
 
 @atexit.register
-def _stop_timers() -> None:
+def _await_timers() -> None:
     """A daemon thread that is inside Flight as Python ends would abort the process."""
     for thread in threading.enumerate():
-        if isinstance(thread, threading.Timer) and thread.name == _TIMER:
-            thread.cancel()
-            thread.join(_REUSE_SECONDS)
+        if thread.name == _TIMER:
+            thread.join(2 * _REUSE_SECONDS)
 
 
 class Client:

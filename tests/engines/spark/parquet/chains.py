@@ -12,7 +12,7 @@ from tests.engines.spark.parquet import samples
 
 COMPARE = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 POOLS = {name: pool for name, (_, pool) in samples.FLAT.items()}
-POOLS |= {"id": [0, 7, 20.5, 41, 100], "k": [1, 2, 3], "s": ["a/b c", "7"]}
+POOLS |= {"id": [0, 7, 20.5, 41, 100], "k": [1, 2, 3], "s": ["a/b c", "7"], "u64": [0, 5]}
 POOLS |= dict.fromkeys(["f32", "f64"], (samples.NAN, 0.0, 0.1, 1.5, -2, samples.INF))
 del POOLS["wall"], POOLS["huge"]  # PySpark has no literal for the one, and may round the other
 COLUMNS = ["id", "k", "s", *samples.FLAT, *samples.NESTED]
@@ -115,10 +115,10 @@ class Chain:
         if kind == "in":
             values = [v for v in chance.sample([*POOLS[source], None], 2) if v != 0]
             invert = operator.invert if values and chance.random() < 0.5 else lambda c: c
-            return lambda df: invert(column(df).isin(values or [None]))
+            return lambda df: invert(column(df).isin(list(map(F.lit, values or [None]))))
         if kind == "left":
             return lambda df: compare(F.lit(value), column(df))
-        return lambda df: compare(column(df), value)
+        return lambda df: compare(column(df), F.lit(value))
 
     def _other(self):
         names = {source: name for name, source in self._unique()}
