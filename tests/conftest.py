@@ -99,9 +99,14 @@ def connect(sparks):
     return sparks.connect()
 
 
-@pytest.fixture(params=["classic", pytest.param("connect", marks=engines.CONNECT)])
+@pytest.fixture(
+    params=[
+        pytest.param("spark", marks=pytest.mark.spark),
+        pytest.param("connect", marks=engines.CONNECT),
+    ]
+)
 def either(request):
-    return request.getfixturevalue("connect" if request.param == "connect" else "spark")
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(

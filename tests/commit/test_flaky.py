@@ -7,16 +7,8 @@ import pytest
 from pyspark.sql import functions as F
 
 import sparkflow as sf
-from tests.support.engines import CONNECT
 
 pytestmark = pytest.mark.classic
-
-
-@pytest.fixture(
-    params=[pytest.param("spark", marks=pytest.mark.spark), pytest.param("connect", marks=CONNECT)]
-)
-def either(request):
-    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(params=["range", "parquet"])

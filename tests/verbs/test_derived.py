@@ -14,13 +14,6 @@ from tests.support.clusters import wait_until
 from tests.support.engines import CONNECT
 
 
-@pytest.fixture(
-    params=[pytest.param("spark", marks=pytest.mark.spark), pytest.param("connect", marks=CONNECT)]
-)
-def either(request):
-    return request.getfixturevalue(request.param)
-
-
 def adding(frame, *totals):
     def add(id) -> None:
         for total in totals:

@@ -11,16 +11,9 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 import sparkflow as sf
-from tests.support.engines import CONNECT, plain
+from tests.support.engines import plain
 
 ARROW = hasattr(F, "arrow_udf")
-
-
-@pytest.fixture(
-    params=[pytest.param("spark", marks=pytest.mark.spark), pytest.param("connect", marks=CONNECT)]
-)
-def either(request):
-    return request.getfixturevalue(request.param)
 
 
 @pytest.mark.classic

@@ -31,7 +31,7 @@ _SPLITS_PER_TASK = 4
 _NARROW_BLOCK = 2**16  # rows
 _ZONED = "timestamp_micros(0)"  # it reaches a task in the time zone that the session has by then
 _PADDING = [f"binary(null) pad{n}" for n in range(4)]  # Spark counts each as 100 bytes
-_ROW_BYTES = 140  # a padded row counts for half of its 424 bytes, and this leaves a margin
+_ROW_BYTES = 140  # less than the 212 that Spark then reckons for each number of the range
 
 
 @dataclass(frozen=True)
