@@ -4,16 +4,8 @@ import pytest
 from pyspark.sql import functions as F
 
 import sparkflow as sf
-from tests.support.engines import CONNECT
 
 VALIDATE = "spark.sql.execution.arrow.pyspark.validateSchema.enabled"
-
-
-@pytest.fixture(
-    params=[pytest.param("spark", marks=pytest.mark.spark), pytest.param("connect", marks=CONNECT)]
-)
-def either(request):
-    return request.getfixturevalue(request.param)
 
 
 def test_batches_pass_sparks_check_of_their_schema(either):
