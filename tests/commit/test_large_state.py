@@ -104,10 +104,15 @@ def test_a_local_driver_reads_the_partials_itself(narrow, trace, harm):
     assert len(partials) == 2
     if harm:
         harm(partials[0])
-    calls, jobs = len(trace.lines()), len(sc.statusTracker().getJobIdsForGroup())
-    assert sf.reduce(counts, mapped).to_dict() == {f"a long key {n}": 2 for n in range(90_000)}
+    calls = len(trace.lines())
+    sc.setJobGroup(group := str(trace.path), "")
+    try:
+        assert sf.reduce(counts, mapped).to_dict() == {f"a long key {n}": 2 for n in range(90_000)}
+    finally:
+        sc._jsc.clearJobGroup()
     assert len(trace.lines()) == calls * (1.5 if harm else 1)
-    assert harm or len(sc.statusTracker().getJobIdsForGroup()) == jobs
+    sc._jsc.sc().listenerBus().waitUntilEmpty()  # the tracker learns of a job a little later
+    assert bool(sc.statusTracker().getJobIdsForGroup(group)) == bool(harm)
 
 
 @pytest.mark.once
