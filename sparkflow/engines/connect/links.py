@@ -21,7 +21,7 @@ from sparkflow.engines.connect import trailers
 from sparkflow.engines.connect.trailers import Input
 from sparkflow.engines.frame import Output
 from sparkflow.engines.spark import wire
-from sparkflow.engines.spark.frame import SparkFrame, restored
+from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.engines.spark.parquet import readers
 from sparkflow.engines.spark.parquet.direct import Direct, MappedRows
 from sparkflow.engines.spark.row_hash import content_of, row_hash
@@ -119,7 +119,7 @@ class Link:
         ]
         named = (sql.expr(metric).alias(f"sparkflow{n}") for n, metric in enumerate(metrics))
         rows = frame.observe(self.name, *named).where(f"{name} is null")
-        return restored(rows, self.frame.fields_of(self.outputs))
+        return wire.restored(rows, self.frame.fields_of(self.outputs))
 
     def content(self, columns: list[int]) -> Content:
         """What the receipts of a whole run add up to, for a function that takes these columns."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StructField, StructType
 
@@ -25,15 +25,14 @@ from sparkflow.engines.frame import BLOCK_ROWS, Frame, Output, Source
 from sparkflow.engines.private import late
 from sparkflow.engines.private.deriving import noting, unnoted
 from sparkflow.engines.records import remember
-from sparkflow.engines.spark import bypass, reducing, settings, wire, writing
+from sparkflow.engines.spark import bypass, reducing, sending, settings, wire, writing
 from sparkflow.engines.spark.cluster import SparkCluster
 from sparkflow.engines.spark.parquet import direct, readers, steps
 from sparkflow.engines.spark.parquet.direct import Direct, Feed
 from sparkflow.errors import BadTypeError
 from sparkflow.files.cache.packing import Buffer
-from sparkflow.state.copies.access import ShippedData
 from sparkflow.tasks.functions.binding import Bound
-from sparkflow.tasks.functions.site import Batches, Body, TaskSite
+from sparkflow.tasks.functions.site import Body
 from sparkflow.tasks.grouping import Grouping
 from sparkflow.tasks.reductions.aggregation import Aggregation
 from sparkflow.tasks.reductions.reduction import ReductionTask
@@ -198,7 +197,7 @@ class SparkFrame(Frame):
         return self.wrap(unnoted(self.source).coalesce(tasks))
 
     def like(self, table: pa.Table) -> Frame:
-        return self.wrap(from_arrow(self.cluster, self.source.sparkSession, table))
+        return self.wrap(sending.from_arrow(self.cluster, self.source.sparkSession, table))
 
     def collect(self, body: Body, columns: list[int], title: str) -> Sequence[Buffer]:
         feed = self._feed(columns, None, title)
@@ -233,7 +232,7 @@ class SparkFrame(Frame):
         fields = [*keys, *map(to_spark_field, task.outputs)]
 
         def aggregated(feed: Feed) -> DataFrame:
-            return restored(reducing.aggregated(self.cluster, task, feed, fields), fields)
+            return wire.restored(reducing.aggregated(self.cluster, task, feed, fields), fields)
 
         feed = self._feed(columns, task.bound, "aggregate", lasting=True)
         made = aggregated(feed)
@@ -305,7 +304,7 @@ class SparkFrame(Frame):
         order = Output.order(outputs, Output.carried(columns, outputs), task.step.outputs)
         body = functools.partial(replace(task, order=order, prompt=True).map, report=report)
         fields = self.fields_of(outputs)
-        return restored(self.cluster.applied(source, body, fields, task.step.verb), fields)
+        return wire.restored(self.cluster.applied(source, body, fields, task.step.verb), fields)
 
     def chained(
         self,
@@ -321,7 +320,7 @@ class SparkFrame(Frame):
         made = direct.MappedRows(rows, task, columns, outputs, fields, report, hashed)
         body = functools.partial(readers.rows_of, made.output(list(range(len(outputs)))))
         frame = self.cluster.applied(rows.lasting_numbers(rows.count), body, fields, task.step.verb)
-        return self.remembered(restored(frame, fields), made, task, columns, outputs)
+        return self.remembered(wire.restored(frame, fields), made, task, columns, outputs)
 
     def remembered(
         self,
@@ -369,31 +368,3 @@ def _refuse_collations(keys: list[StructField], verb: str) -> None:
                 f"column {key.name!r} has a collation, and {verb} compares keys by their "
                 "bytes; cast it to string, after lower() if case should not count"
             )
-
-
-def restored(frame: DataFrame, fields: list[StructField]) -> DataFrame:
-    """A frame that came from Python, with the names, types and metadata of `fields`."""
-    chosen = [
-        wire.incoming(wire_name(n), field) if wire.is_cast(field.dataType) else n
-        for n, field in enumerate(fields)
-    ]
-    return wire.chosen(frame, chosen).toDF(*(field.name for field in fields))
-
-
-def from_arrow(cluster: SparkCluster, spark: SparkSession, table: pa.Table) -> DataFrame:
-    """A DataFrame from an Arrow table, with no `Row` objects and no trip through pandas."""
-    fields = [to_spark_field(field) for field in table.schema]
-    batches = table.rename_columns([wire_name(n) for n in range(len(fields))]).to_batches(2**16)
-    parts = max(min(len(batches), table.nbytes // 2**23), 1)
-    source = spark.range(parts, numPartitions=parts)
-    body = functools.partial(_unpack, cluster.shipper.ship(batches), parts)
-    return restored(cluster.applied(source, body, fields, "from_arrow"), fields)
-
-
-def _unpack(
-    shipped: ShippedData, parts: int, batches: Batches, site: TaskSite
-) -> Iterator[pa.RecordBatch]:
-    held = shipped.open()
-    for batch in batches:
-        for part in batch.column(0).to_pylist():
-            yield from held[len(held) * part // parts : len(held) * (part + 1) // parts]

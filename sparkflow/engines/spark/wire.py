@@ -105,6 +105,15 @@ def incoming(name: str, field: types.StructField) -> Column:
     return column.alias(field.name, metadata=field.metadata)
 
 
+def restored(frame: DataFrame, fields: list[types.StructField]) -> DataFrame:
+    """A frame that came from Python, with the names, types and metadata of `fields`."""
+    columns = [
+        incoming(wire_name(n), field) if is_cast(field.dataType) else n
+        for n, field in enumerate(fields)
+    ]
+    return chosen(frame, columns).toDF(*(field.name for field in fields))
+
+
 def _cast(name: str, kind: types.DataType, target: types.DataType) -> Column:
     column = sql.col(name)
     return column.cast(nullable(_mapped(kind, _months))).cast(target) if is_cast(kind) else column

@@ -21,7 +21,7 @@ from sparkflow.engines import runtime
 from sparkflow.engines.frame import Frame, Source
 from sparkflow.engines.local.frame import LocalFrame
 from sparkflow.engines.spark import wire
-from sparkflow.engines.spark.frame import SparkFrame, restored
+from sparkflow.engines.spark.frame import SparkFrame
 from sparkflow.errors import BadTypeError, BadValueError, CastError
 from sparkflow.files.cache.packing import pack, unpack
 from sparkflow.resources.sharded import layers, placement
@@ -157,7 +157,7 @@ def contents(resource: ShardedCopy, spark: SparkSession) -> DataFrame:
     fields = list(map(to_spark_field, empty.schema))
     body = functools.partial(_read, deployment.spec, snapshot)
     source = spark.range(count, numPartitions=count)
-    return restored(cluster.apply(source, body, wire.schema(fields), "to_df"), fields)
+    return wire.restored(cluster.apply(source, body, wire.schema(fields), "to_df"), fields)
 
 
 def _read(

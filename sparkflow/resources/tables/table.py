@@ -13,7 +13,7 @@ from sparkflow.arrays.columns.infer import block_type
 from sparkflow.arrays.columns.results import in_parts
 from sparkflow.arrays.keys.keys import Column
 from sparkflow.engines import runtime
-from sparkflow.engines.spark.frame import from_arrow
+from sparkflow.engines.spark.sending import from_arrow
 from sparkflow.errors import BadValueError
 from sparkflow.resources.tables import shortcuts
 from sparkflow.resources.tables.keyed import UNKNOWN, Keyed
