@@ -43,7 +43,9 @@ class Output:
         return writer.close()
 
     def open(self, file):
-        return pq.ParquetFile(self.root / file.name, page_checksum_verification=True)
+        """From memory: Arrow's threads can keep a file open after a read, like a writer's leak."""
+        data = pa.BufferReader((self.root / file.name).read_bytes())
+        return pq.ParquetFile(data, page_checksum_verification=True)
 
     def read(self, files):
         return pa.concat_tables(self.open(file).read() for file in files)
